@@ -1,0 +1,1 @@
+"""The ways to run a bundle's graphs. None of them knows of taxonomies or words."""

@@ -1,0 +1,91 @@
+"""Choosing and opening a backend."""
+
+import ctypes
+import os
+import sys
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import cv2
+
+from xcad.backends.onnx_runtime import CpuBackend, CudaBackend
+from xcad.backends.protocol import Backend
+from xcad.bundle import Bundle, Precision
+from xcad.errors import BackendError
+from xcad.log import logger
+
+BackendChoice = Literal["auto", "cpu", "cuda", "tensorrt"]
+PrecisionChoice = Literal["auto", "fp32", "fp16", "int8"]
+
+# In the order that `auto` tries them, each with its default precision first.
+PRECISIONS: dict[BackendChoice, tuple[Precision, ...]] = {
+    "tensorrt": ("fp16", "fp32"),
+    "cuda": ("fp16", "fp32"),
+    "cpu": ("int8", "fp32"),
+}
+
+_MAX_DEFAULT_THREADS = 8
+
+
+def default_threads() -> int:
+    return min(cv2.getNumberOfCPUs(), _MAX_DEFAULT_THREADS)  # OpenCV's count honours affinity and container limits
+
+
+@dataclass(frozen=True)
+class Request:
+    backend: BackendChoice = "auto"
+    precision: PrecisionChoice = "auto"
+    threads: int = 1
+    engines: str | os.PathLike[str] | None = None
+    rebuild: bool = True
+
+    def candidates(self) -> list[BackendChoice]:
+        for value, choices in ((self.backend, get_args(BackendChoice)), (self.precision, get_args(PrecisionChoice))):
+            if value not in choices:
+                raise BackendError(f"expected one of {', '.join(choices)}, got {value!r}", "bad_argument")
+        names = list(PRECISIONS) if self.backend == "auto" else [self.backend]
+        if self.engines is not None or not self.rebuild:  # whoever names their engines wants nothing else to run
+            if "tensorrt" not in names:
+                raise BackendError(f"engines are for the tensorrt backend, not {self.backend}", "bad_argument")
+            names = ["tensorrt"]
+        if able := [name for name in names if self.precision in ("auto", *PRECISIONS[name])]:
+            return able
+        offered = " or ".join(PRECISIONS[names[0]])
+        raise BackendError(f"the {names[0]} backend runs {offered}, not {self.precision}", "bad_argument")
+
+
+def open_backend(bundle: Bundle, request: Request) -> Backend:
+    *preferred, last = request.candidates()
+    for name in preferred:
+        try:
+            return _open(name, bundle, request)
+        except BackendError as error:
+            # Not installed is ordinary. Installed and failing is something that the user should hear of.
+            say = logger.debug if error.code == "backend_unavailable" else logger.warning
+            say("Not using %s: %s", name, error)
+    return _open(last, bundle, request)
+
+
+def _open(name: BackendChoice, bundle: Bundle, request: Request) -> Backend:
+    precision = PRECISIONS[name][0] if request.precision == "auto" else request.precision
+    if name == "cpu":
+        return CpuBackend(bundle, precision, request.threads)
+    if not has_nvidia_driver():
+        raise BackendError(
+            f"the {name} backend needs an NVIDIA GPU, and no driver was found. "
+            "Install NVIDIA's driver (on a Jetson, JetPack), or use the cpu backend",
+            "backend_unavailable",
+        )
+    if name == "cuda":
+        return CudaBackend(bundle, precision)
+    from xcad.backends.engine_cache import open_tensorrt
+
+    return open_tensorrt(bundle, precision, request.engines, request.rebuild)
+
+
+def has_nvidia_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True

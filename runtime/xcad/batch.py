@@ -1,0 +1,79 @@
+"""Many files: finding them, naming their outputs, and keeping every core busy."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from xcad.errors import ImageError
+
+# Paths are strings here: a Path takes several times the memory, and a folder may hold very many.
+# ruff: noqa: PTH
+
+OUTPUT_MARK = ".xcad."
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx"}
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
+
+
+class Job(NamedTuple):
+    path: str
+    output: str  # relative to the output folder, without the format's ending
+    error: ImageError | None = None  # why there is nothing to read
+
+
+def find_jobs(arguments: Sequence[str]) -> list[Job]:
+    """The files named, and those in the folders named, each with an output name of its own."""
+    jobs = []
+    for argument in arguments:
+        if os.path.isdir(argument):
+            empty = ImageError("the folder holds no images", "empty_folder")
+            jobs += list(_walk(argument, "")) or [Job(argument, "", empty)]
+        else:
+            jobs.append(Job(argument, os.path.basename(argument)))
+    # An earlier output that is now an input must not be overwritten. Some file systems ignore letter case.
+    taken = {job.output.lower().rpartition(OUTPUT_MARK)[0] for job in jobs}
+    copies: dict[str, int] = {}
+    for index, job in enumerate(jobs):
+        output = job.output
+        while output.lower() in taken:
+            copies[job.output] = copies.get(job.output, 1) + 1
+            output = f"{job.output}-{copies[job.output]}"
+        taken.add(output.lower())
+        jobs[index] = job._replace(output=output)
+    return jobs
+
+
+def _walk(folder: str, relative: str) -> Iterator[Job]:
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        yield Job(folder, relative, ImageError(f"the folder can't be listed: {error.strerror}", "unreadable_file"))
+        return
+    for name in names:
+        path, output = os.path.join(folder, name), os.path.join(relative, name)
+        if name.startswith(".") or name.lower() in _CLUTTER or OUTPUT_MARK in name.lower():
+            continue
+        if os.path.isdir(path) and not os.path.islink(
+            path
+        ):  # a link may lead in a circle; it is reported, not followed
+            yield from _walk(path, output)
+        else:
+            yield Job(path, output)
+
+
+def in_order(work: Callable[[Item], Done], items: Iterable[Item], workers: int) -> Generator[Done, None, None]:
+    """Like `map`, on several threads. It runs only a little ahead, so memory doesn't grow with the items."""
+    if workers == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[Done]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,1 @@
+"""The runtime's commands, and what every command shares."""

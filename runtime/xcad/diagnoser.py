@@ -1,0 +1,112 @@
+"""The library's front door."""
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from xcad.backends.selection import BackendChoice, PrecisionChoice, Request, default_threads, open_backend
+from xcad.bundle import DEFAULT_MODEL, Bundle
+from xcad.decoding import Decoder
+from xcad.errors import BackendError, XcadError
+from xcad.images import Channels, ImageSource, read_pixels
+from xcad.interpretation import interpret, model_info
+from xcad.result import Result
+from xcad.suitability import objection
+
+
+class Diagnoser:
+    """A model, loaded on a backend. Safe to share between threads.
+
+    `threads` is how many CPU threads it may keep busy. With `workers` above 1 they are divided among that many
+    concurrent calls, which gives more images a second and each of them later.
+    `engines` is the folder for TensorRT's engines; with `rebuild=False`, those found there are used or none.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        backend: BackendChoice = "auto",
+        precision: PrecisionChoice = "auto",
+        *,
+        threads: int | None = None,
+        workers: int = 1,
+        engines: str | os.PathLike[str] | None = None,
+        rebuild: bool = True,
+    ) -> None:
+        threads = default_threads() if threads is None else threads
+        if not all(isinstance(count, int) and 1 <= count <= 256 for count in (threads, workers)):
+            raise XcadError(
+                f"threads and workers must be from 1 to 256, got {threads!r} and {workers!r}", "bad_argument"
+            )
+        self._bundle = Bundle(model)
+        request = Request(backend, precision, max(threads // workers, 1), engines, rebuild)
+        self._backend = open_backend(self._bundle, request)
+        self._lanes = min(workers, threads) if self._backend.concurrent else 1
+        self._closing = threading.Lock()
+        self._idle: queue.SimpleQueue[Decoder | None] = queue.SimpleQueue()  # None once closed
+        try:
+            for _ in range(self._lanes):
+                self._idle.put(Decoder(self._bundle, self._backend))
+        except BaseException:
+            self._backend.close()
+            raise
+
+    def diagnose(self, image: ImageSource, *, channels: Channels | None = None, force: bool = False) -> Result:
+        """Diagnose a path, a file's bytes, a PIL image, or a uint8 array whose `channels` are given.
+
+        An unsuitable image is a result, unless `force` has it diagnosed with a warning. Errors raise XcadError.
+        """
+        started = time.perf_counter()
+        pixels = read_pixels(image, channels, self._bundle.preprocessing.decode_size)
+        loaded = time.perf_counter()
+        prepared = self._bundle.preprocessing.apply(pixels)
+        reason = objection(pixels, prepared)
+        ready = time.perf_counter()
+        if reason is not None and not force:
+            result = Result(
+                status="unsuitable", reason=reason, model=model_info(self._bundle), backend=self._backend.info
+            )
+        else:
+            with self._decoder() as decoder:
+                outputs = decoder(prepared)
+            result = interpret(self._bundle, outputs, self._backend.info)
+            if reason is not None:
+                result = replace(result, warnings=(reason, *result.warnings))
+        done = time.perf_counter()
+        spans = {"load": loaded - started, "preprocess": ready - loaded, "model": done - ready, "total": done - started}
+        return replace(
+            result,
+            image=os.fspath(image) if isinstance(image, str | os.PathLike) else None,
+            timings_ms={name: round(1000 * seconds, 3) for name, seconds in spans.items()},
+        )
+
+    @contextmanager
+    def _decoder(self) -> Iterator[Decoder]:
+        decoder = self._idle.get()
+        try:
+            if decoder is None:
+                raise BackendError("this Diagnoser is closed", "closed")
+            yield decoder
+        finally:
+            self._idle.put(decoder)
+
+    def close(self) -> None:
+        """Wait for the images in hand, then free the model."""
+        with self._closing:
+            if self._lanes == 0:
+                return
+            for _ in range(self._lanes):
+                self._idle.get()
+            self._lanes = 0
+            self._idle.put(None)
+            self._backend.close()
+
+    def __enter__(self) -> "Diagnoser":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

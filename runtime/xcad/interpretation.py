@@ -1,0 +1,83 @@
+"""From the networks' numbers to a Result's clinical fields."""
+
+import math
+
+from xcad.backends.protocol import BackendInfo
+from xcad.bundle import Bundle
+from xcad.decoding import Outputs
+from xcad.errors import BackendError
+from xcad.lexicon import DIAGNOSIS, join_words
+from xcad.result import Diagnosis, Finding, Malignancy, ModelInfo, Notice, Result, Step
+
+_FLAGGED_BENIGN = Notice(
+    "flagged_benign", "The top diagnosis is benign, but the malignant diagnoses together reach the flag's threshold."
+)
+_UNFLAGGED_MALIGNANT = Notice(
+    "unflagged_malignant", "The top diagnosis is malignant, although the score is under the flag's threshold."
+)
+_MAX_LOST_PROBABILITY = 1e-3
+
+
+def model_info(bundle: Bundle) -> ModelInfo:
+    return ModelInfo(bundle.name, bundle.version, bundle.sha256)
+
+
+def interpret(bundle: Bundle, outputs: Outputs, backend: BackendInfo) -> Result:
+    """Numbers that contradict each other can only come from a faulty device or engine, and are refused."""
+    try:
+        return _interpret(bundle, outputs, backend)
+    except (ValueError, IndexError, ArithmeticError) as error:
+        message = f"the {backend.name} backend gave an impossible output ({error}); run xcad-doctor"
+        raise BackendError(message, "inconsistent_output") from error
+
+
+def _interpret(bundle: Bundle, outputs: Outputs, backend: BackendInfo) -> Result:
+    taxonomy, best = bundle.taxonomy, outputs.choices[-1]
+    own = [math.exp(log) for log in outputs.log_nodes.tolist()]
+    total = sum(own[leaf] for leaf in taxonomy.leaves)
+    if abs(total - 1) > _MAX_LOST_PROBABILITY:
+        raise ValueError(f"the probabilities sum to {total:.4f}")
+    own[1:] = [min(probability / total, 1.0) for probability in own[1:]]  # rounding must not show in their sum
+    leaves = [own[leaf] for leaf in taxonomy.leaves]
+    if leaves[best] < max(leaves):
+        raise ValueError("the chosen diagnosis is not the most probable")
+    path = tuple(_step(bundle, outputs, own, node) for node in taxonomy.path(taxonomy.leaves[best]))
+    findings = _findings(bundle, outputs)
+    sentence = join_words(bundle.vocabulary[word] for word in outputs.words)
+    facts = {(finding.attribute, finding.value) for finding in findings} | {(DIAGNOSIS, path[-1].code)}
+    if bundle.lexicon.read_back(sentence) != facts:
+        raise ValueError("the sentence doesn't state the findings")
+
+    malignancy, warnings = None, []
+    if bundle.threshold is not None:
+        score = min(sum(p for p, malignant in zip(leaves, taxonomy.malignant, strict=True) if malignant), 1.0)
+        malignancy = Malignancy(score, bundle.threshold, score >= bundle.threshold)
+        if malignancy.flagged != taxonomy.malignant[best]:
+            warnings.append(_FLAGGED_BENIGN if malignancy.flagged else _UNFLAGGED_MALIGNANT)
+    return Result(
+        status="ok",
+        malignancy=malignancy,
+        diagnosis=Diagnosis(path[-1].code, path[-1].name, path[-1].probability),
+        probabilities=dict(zip(taxonomy.codes, leaves, strict=True)),
+        path=path,
+        findings=findings,
+        sentence=sentence,
+        pointing=outputs.pointing.reshape(bundle.grid),
+        warnings=tuple(warnings),
+        model=model_info(bundle),
+        backend=backend,
+    )
+
+
+def _step(bundle: Bundle, outputs: Outputs, own: list[float], index: int) -> Step:
+    node = bundle.taxonomy.nodes[index]
+    attention = outputs.attention[bundle.taxonomy.decided_at(index)].reshape(bundle.grid)
+    return Step(node.code, node.name, own[index], min(own[index] / own[node.parent], 1.0), attention)
+
+
+def _findings(bundle: Bundle, outputs: Outputs) -> tuple[Finding, ...]:
+    findings, start = [], 0
+    for (attribute, values), choice in zip(bundle.lexicon.attributes.items(), outputs.choices, strict=False):
+        findings.append(Finding(attribute, list(values)[choice], float(outputs.findings[start + choice])))
+        start += len(values)
+    return tuple(findings)

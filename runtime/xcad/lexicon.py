@@ -1,0 +1,42 @@
+"""The findings that a sentence can state, and the words for them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+DIAGNOSIS = "diagnosis"
+BOUNDARY = 0  # the token before a sentence's first word and after its last
+
+
+class Lexicon:
+    """A template's slots each name an attribute, the diagnosis, or a wording that states nothing."""
+
+    def __init__(self, entries: Mapping[str, Any]) -> None:
+        self.templates: Sequence[str] = entries["templates"]
+        self.wordings: Mapping[str, Sequence[str]] = entries["wordings"]
+        self.attributes: Mapping[str, Mapping[str, Sequence[str]]] = entries["attributes"]
+        self.subjects = {**self.attributes, DIAGNOSIS: entries["diagnoses"]}  # subject → value → phrases
+        self._spaced = [
+            (subject, value, _spaced(phrase))
+            for subject, values in self.subjects.items()
+            for value, phrases in values.items()
+            for phrase in phrases
+        ]
+
+    def read_back(self, sentence: str) -> set[tuple[str, str]]:
+        """Each (attribute, value) that the sentence states, and (DIAGNOSIS, code) for each diagnosis that it names."""
+        text = _spaced(sentence)
+        return {(subject, value) for subject, value, phrase in self._spaced if phrase in text}
+
+
+def split_words(text: str) -> list[str]:
+    return re.findall(r"[\w'-]+|\S", text)
+
+
+def join_words(words: Iterable[str]) -> str:
+    text = re.sub(r" (?=[,;:.])", "", " ".join(words))
+    return text[:1].upper() + text[1:]
+
+
+def _spaced(text: str) -> str:
+    return f" {' '.join(split_words(text.lower()))} "

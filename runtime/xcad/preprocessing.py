@@ -1,0 +1,47 @@
+"""From an RGB picture to the encoder's input. Training and inference both call `Preprocessing.apply`."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]
+
+_LEVELS = np.arange(256, dtype=np.float64)
+# Bilinear sampling reads every source pixel, so fine stripes can't alias, while it shrinks by no more than this.
+_MAX_BILINEAR_SHRINK = 1.5
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    size: int
+    shades_of_gray: float | None  # the Minkowski norm's p, or None to leave the colours alone
+
+    def apply(self, image: Pixels) -> Pixels:
+        """Squash the whole frame to size×size, then normalise its colours."""
+        square = squash(image, self.size)
+        return square if self.shades_of_gray is None else shades_of_gray(square, self.shades_of_gray)
+
+    @property
+    def decode_size(self) -> int:
+        """The shortest side worth decoding: detail beyond it doesn't survive `apply`."""
+        return 2 * self.size
+
+
+def squash(image: Pixels, size: int) -> Pixels:
+    """Resize by way of a whole multiple of `size`: OpenCV averages whole blocks three times as fast as others."""
+    height, width = (size * math.ceil(side / size / _MAX_BILINEAR_SHRINK) for side in image.shape[:2])
+    multiple = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
+    return np.asarray(cv2.resize(multiple, (size, size), interpolation=cv2.INTER_AREA), dtype=np.uint8)
+
+
+def shades_of_gray(image: Pixels, power: float) -> Pixels:
+    """Scale each channel so that the estimated illuminant becomes grey (Finlayson and Trezzi 2004)."""
+    counts = np.stack([cv2.calcHist([image], [channel], None, [256], [0, 256]).ravel() for channel in range(3)])
+    illuminant = (counts @ _LEVELS**power / counts[0].sum()) ** (1 / power)
+    illuminant = np.maximum(illuminant, 1.0)  # a black channel says nothing about the light
+    gains = np.sqrt(np.mean(illuminant**2)) / illuminant
+    table = np.minimum(np.rint(_LEVELS[:, None] * gains), 255).astype(np.uint8)
+    return np.asarray(cv2.LUT(image, table[None]), dtype=np.uint8)

@@ -1,0 +1,42 @@
+"""A result on one screen."""
+
+import textwrap
+from collections.abc import Iterator
+
+import typer
+
+from xcad.phrases import flag_line, percent
+from xcad.result import Result
+from xcad.taxonomy import ROOT, Taxonomy
+
+_WIDTH = 80
+_NAME_WIDTH = 60
+
+
+def describe(result: Result, taxonomy: Taxonomy, ascii_only: bool) -> str:
+    """The lines for a diagnosed image, with colour codes that `typer.echo` drops where they don't belong."""
+    assert result.diagnosis is not None
+    lines = []
+    if result.malignancy is not None:
+        lines.append(typer.style(flag_line(result.malignancy), "red" if result.malignancy.flagged else None, bold=True))
+    lines.append(typer.style(f"Diagnosis: {result.diagnosis.name}, {percent(result.diagnosis.probability)}", bold=True))
+    lines += _branches(result, taxonomy, ROOT, "", "|-`*" if ascii_only else "├─└●")
+    lines += textwrap.wrap(result.sentence or "", _WIDTH, break_on_hyphens=False)
+    for warning in result.warnings:
+        lines += [typer.style(line, "yellow") for line in textwrap.wrap(f"Warning: {warning.message}", _WIDTH)]
+    return "\n".join(lines)
+
+
+def _branches(result: Result, taxonomy: Taxonomy, parent: int, indent: str, glyphs: str) -> Iterator[str]:
+    """Each decision on the path, beside the alternatives to it."""
+    assert result.path is not None and result.probabilities is not None
+    tee, dash, corner, mark = glyphs
+    taken = {step.code for step in result.path}
+    for child in taxonomy.children[parent]:
+        node, last = taxonomy.nodes[child], child == taxonomy.children[parent][-1]
+        score = sum(result.probabilities[taxonomy.nodes[leaf].code] for leaf in taxonomy.leaves_under(child))
+        label = f"{indent}{corner if last else tee}{dash}{mark if node.code in taken else dash} {node.name}"
+        yield typer.style(f"{label:<{_NAME_WIDTH}} {percent(score):>4}", bold=node.code in taken)
+        if node.code in taken:
+            stem = " " if last else "|" if tee == "|" else "│"
+            yield from _branches(result, taxonomy, child, f"{indent}{stem} ", glyphs)

@@ -1,0 +1,123 @@
+"""The diagnosis network of Barata, Celebi and Marques 2020. Equation numbers are that paper's."""
+
+from typing import NamedTuple
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xcad.errors import DataError
+from xcad.taxonomy import Taxonomy
+from xcad_training.layers import LstmCell, masked
+from xcad_training.recipe import DiagnosisNetworkOptions
+
+# ImageNet's mean and spread, one pair for all channels: the uint8 image is then already the INT8 encoder's input.
+PIXEL_ZERO = 114
+PIXEL_SCALE = 1 / 58
+
+
+class Encoder(nn.Module):
+    """A timm backbone whose stride-16 features are joined by the context in its stride-32 ones."""
+
+    def __init__(self, name: str, depth: int, pretrained: bool) -> None:
+        super().__init__()
+        try:
+            self.backbone = timm.create_model(name, pretrained=pretrained, features_only=True, out_indices=(-2, -1))
+        except (RuntimeError, OSError) as error:
+            raise DataError(f"can't create the encoder {name!r}: {error}") from error
+        if (strides := self.backbone.feature_info.reduction()) != [16, 32]:
+            raise DataError(f"the encoder {name!r} must end in strides 16 and 32, not {strides}")
+        self.fine, self.coarse = (
+            nn.Sequential(nn.Conv2d(channels, depth, 1, bias=False), nn.BatchNorm2d(depth))
+            for channels in self.backbone.feature_info.channels()
+        )
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """uint8 [B, H, W, 3] to the descriptors x, [B, L, D]."""
+        scaled = (pixels.to(self.fine[0].weight.dtype) - PIXEL_ZERO) * PIXEL_SCALE
+        fine, coarse = self.backbone(scaled.permute(0, 3, 1, 2))
+        joined = self.fine(fine) + functional.interpolate(self.coarse(coarse), scale_factor=2)
+        return joined.relu().permute(0, 2, 3, 1).flatten(1, 2)
+
+
+class Decision(NamedTuple):
+    log_conditional: Tensor  # [B, rows, nodes]
+    attention: Tensor  # [B, rows, L]
+    hidden: Tensor
+    memory: Tensor
+
+
+class TaxonomyDecoder(nn.Module):
+    """Channel attention, spatial attention and the LSTM. A step decides several nodes of an image, one in each row."""
+
+    def __init__(self, options: DiagnosisNetworkOptions, nodes: int) -> None:
+        super().__init__()
+        depth, hidden, reduced = options.depth, options.hidden, options.depth // options.channel_reduction
+        self.first_hidden, self.first_memory = nn.Linear(depth, hidden), nn.Linear(depth, hidden)
+        self.w_cax, self.w_cah = nn.Linear(depth, reduced), nn.Linear(hidden, reduced, bias=False)
+        self.w_ca = nn.Linear(reduced, depth)
+        self.w_sax, self.w_sah = nn.Linear(depth, options.attention, bias=False), nn.Linear(hidden, options.attention)
+        self.w_sa = nn.Linear(options.attention, 1, bias=False)
+        self.embedding = nn.Embedding(nodes, options.embedding)
+        self.lstm = LstmCell(options.embedding + depth, hidden)
+        self.w_o = nn.Linear(hidden, nodes)
+        self.dropout = nn.Dropout(options.dropout)
+
+    def start(self, features: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The term of eq. 5 that no step changes, then h0 and c0 (section 4.2)."""
+        mean = features.mean(1, keepdim=True)
+        pooled = self.w_cax(mean + features.amax(1, keepdim=True))
+        hidden, memory = self.first_hidden(mean).tanh(), self.first_memory(mean).tanh()
+        return pooled, hidden.expand(-1, rows, -1), memory.expand(-1, rows, -1)
+
+    def step(
+        self, features: Tensor, pooled: Tensor, hidden: Tensor, memory: Tensor, nodes: Tensor, legal: Tensor
+    ) -> Decision:
+        beta = self.w_ca((pooled + self.w_cah(hidden)).tanh()).sigmoid()  # eq. 5
+        # β scales the weights and the weighted sum in place of every descriptor: the same values for less work.
+        projected = features[:, None] @ (beta[..., None] * self.w_sax.weight.T)
+        scores = self.w_sa((projected + self.w_sah(hidden)[:, :, None]).tanh()).squeeze(-1)
+        alpha = scores.float().softmax(-1)  # eq. 7
+        context = beta * (alpha.to(features.dtype) @ features)  # eq. 6
+        previous = self.embedding(nodes).expand(len(features), -1, -1)
+        hidden, memory = self.lstm(torch.cat([previous, self.dropout(context)], -1), hidden, memory)  # eq. 2
+        logits = masked(self.w_o(self.dropout(hidden)), legal)
+        return Decision(logits.log_softmax(-1), alpha, hidden, memory)  # eq. 3, over the legal children
+
+
+class Diagnosis(NamedTuple):
+    features: Tensor  # [B, L, D]
+    log_nodes: Tensor  # [B, nodes] each node's own log probability: the sum along its path
+    attention: Tensor  # [B, levels, rows, L]
+
+
+class DiagnosisNetwork(nn.Module):
+    def __init__(self, options: DiagnosisNetworkOptions, taxonomy: Taxonomy, pretrained: bool = False) -> None:
+        super().__init__()
+        self.taxonomy = taxonomy
+        self.encoder = Encoder(options.encoder, options.depth, pretrained)
+        self.decoder = TaxonomyDecoder(options, len(taxonomy.nodes))
+
+    def forward(self, pixels: Tensor) -> Diagnosis:
+        features = self.encoder(pixels)
+        pooled, hidden, memory = self.decoder.start(features, self.taxonomy.rows)
+        log_nodes = torch.zeros(len(features), len(self.taxonomy.nodes), device=features.device)
+        maps = []
+        for level in self.taxonomy.levels:
+            nodes, parents, legal = (
+                torch.as_tensor(table, device=features.device) for table in (level.nodes, level.parents, level.legal)
+            )
+            decision = self.decoder.step(features, pooled, hidden[:, parents], memory[:, parents], nodes, legal)
+            log_nodes = descend(log_nodes, decision.log_conditional, nodes, legal)
+            hidden, memory = decision.hidden, decision.memory
+            maps.append(decision.attention)
+        return Diagnosis(features, log_nodes, torch.stack(maps, 1))
+
+
+def descend(log_nodes: Tensor, log_conditional: Tensor, nodes: Tensor, legal: Tensor) -> Tensor:
+    """Fill in the children of `nodes`. Every other node, an early leaf too, keeps its value.
+
+    A padding row expands the root and chooses the root with certainty, so it adds log 1 to log 1.
+    """
+    return log_nodes + ((log_nodes.index_select(1, nodes)[..., None] + log_conditional) * legal).sum(1)

@@ -1,0 +1,34 @@
+"""A split's images, preprocessed and held in memory."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xcad.errors import DataError
+from xcad.preprocessing import Pixels, Preprocessing
+from xcad.taxonomy import Taxonomy
+from xcad_training.datasets import Sample
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: Pixels  # [N, size, size, 3]
+    labels: NDArray[np.int64]  # positions among the taxonomy's leaves
+
+
+def leaf_labels(samples: Sequence[Sample], taxonomy: Taxonomy) -> NDArray[np.int64]:
+    if unknown := next((sample for sample in samples if sample.label not in taxonomy.codes), None):
+        raise DataError(f"{unknown.name} is labelled {unknown.label}, but the taxonomy has {', '.join(taxonomy.codes)}")
+    return np.array([taxonomy.codes.index(sample.label) for sample in samples], np.int64)
+
+
+def preprocessed(samples: Iterable[Sample], preprocessing: Preprocessing) -> Iterable[Pixels]:
+    return (preprocessing.apply(sample.pixels(preprocessing.decode_size)) for sample in samples)
+
+
+def load_images(samples: Sequence[Sample], taxonomy: Taxonomy, preprocessing: Preprocessing) -> Images:
+    labels = leaf_labels(samples, taxonomy)
+    image = np.dtype((np.uint8, (preprocessing.size, preprocessing.size, 3)))
+    return Images(np.fromiter(preprocessed(samples, preprocessing), image, len(samples)), labels)

@@ -1,0 +1,84 @@
+"""Training the justifier on the frozen network's cached features. Equation numbers are Lee 2019's."""
+
+import numpy as np
+import torch
+from sklearn.metrics import recall_score
+from torch import Tensor
+from torch.nn import functional
+
+from xcad.lexicon import BOUNDARY
+from xcad_training.justifier_data import SENTENCES_PER_IMAGE, Examples
+from xcad_training.model import Model
+from xcad_training.stage import Batch, Stage
+from xcad_training.word_constraint import SentenceClassifier, findings_loss, pretrain
+
+
+class JustifierTraining(Stage):
+    log_priors: Tensor
+
+    def __init__(self, model: Model, train: Examples, val: Examples, fingerprint: str) -> None:
+        self.options = model.recipe.justifier
+        super().__init__(self.options, model.recipe.seed, fingerprint)
+        self.justifier, self.masks = model.justifier.train(), model.masks
+        self.train_examples, self.val_examples = train, val
+        self.attributes = list(model.grammar.values)[:-1]
+        sizes, findings = self.justifier.attribute_sizes, train.choices[:, :-1]
+        torch.manual_seed(self.seed)
+        self.reader = pretrain(
+            SentenceClassifier(len(model.grammar.vocabulary), sizes),
+            train.sentences.flatten(0, 1),
+            findings.repeat_interleave(SENTENCES_PER_IMAGE, 0),
+            self.options.classifier_steps,
+        )
+        # Half of each value's log share, in training only: rare values are found without being claimed all the time.
+        counts = torch.cat([column.bincount(minlength=size) for column, size in zip(findings.T, sizes, strict=True)])
+        self.register_buffer("log_priors", (counts + 1).log() / 2, persistent=False)
+        self.val_choices: list[Tensor] = []
+
+    def draw(self, random: np.random.Generator, progress: float) -> Batch:
+        examples, side = self.train_examples, self.justifier.side
+        chosen = torch.from_numpy(random.integers(len(examples.choices), size=self.schedule.batch))
+        phrasing = torch.from_numpy(random.integers(SENTENCES_PER_IMAGE, size=self.schedule.batch))
+        # No finding depends on which way is up, so the grid of cells is flipped and turned.
+        cells = np.arange(side**2).reshape(side, side)
+        cells = np.rot90(cells.T if random.integers(2) else cells, int(random.integers(4))).flatten()
+        features = examples.features[chosen[:, None], torch.from_numpy(cells)].float()
+        return features, examples.decisions[chosen], examples.choices[chosen], examples.sentences[chosen, phrasing]
+
+    def loss(self, batch: Batch) -> Tensor:
+        features, decisions, choices, sentences = batch
+        findings = choices[:, :-1]
+        sight = self.justifier.look(features, decisions)
+        priors = self.log_priors.split(self.justifier.attribute_sizes)
+        heads = findings_loss(
+            [logits + prior for logits, prior in zip(sight.finding_logits, priors, strict=True)], findings
+        )
+
+        logits = self._teacher_forced(self.justifier.gates(sight.text_feature, self.masks.facts(choices)), sentences)
+        counted = torch.arange(sentences.shape[1], device=self.device) <= (sentences != BOUNDARY).sum(1, keepdim=True)
+        text = functional.cross_entropy(logits[counted], sentences[counted])  # eq. 11, as a mean over the words
+        constraint = findings_loss(self.reader(logits.softmax(-1), sentences), findings)  # eq. 12–15
+        return heads + text + self.options.constraint_weight * constraint  # eq. 16
+
+    def _teacher_forced(self, gates: Tensor, sentences: Tensor) -> Tensor:
+        state, steps = self.justifier.first_state(gates), []
+        for previous in functional.pad(sentences[:, :-1], (1, 0), value=BOUNDARY).T:
+            logits, state = self.justifier.step(gates, previous, state)
+            steps.append(logits)
+        return torch.stack(steps, 1).float()
+
+    def val_dataloader(self) -> torch.utils.data.DataLoader[tuple[Tensor, ...]]:
+        pairs = torch.utils.data.TensorDataset(self.val_examples.features, self.val_examples.decisions)
+        return torch.utils.data.DataLoader(pairs, self.schedule.batch)
+
+    def validation_step(self, batch: Batch) -> None:
+        features, decisions = batch
+        logits = self.justifier.look(features.float(), decisions).finding_logits
+        self.val_choices.append(torch.stack([scores.argmax(1) for scores in logits], 1).cpu())
+
+    def on_validation_epoch_end(self) -> None:
+        pairs = zip(self.attributes, self.val_examples.choices.T, torch.cat(self.val_choices).T, strict=False)
+        for attribute, true, found in pairs:
+            accuracy = recall_score(true, found, labels=true.unique(), average="macro")
+            self.log(f"val_{attribute.replace(' ', '_')}", float(accuracy), prog_bar=True)
+        self.val_choices.clear()

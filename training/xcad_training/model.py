@@ -1,0 +1,120 @@
+"""Both networks as one model: the checkpoint's content, and the reference that exported graphs are held to."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from xcad.bundle import Bundle
+from xcad.decoding import Outputs
+from xcad.errors import DataError
+from xcad.lexicon import BOUNDARY, Lexicon
+from xcad.preprocessing import Pixels
+from xcad.taxonomy import Taxonomy
+from xcad_training.diagnosis import DiagnosisNetwork
+from xcad_training.grammar import Grammar
+from xcad_training.justifier import GrammarMasks, Justifier
+from xcad_training.recipe import Recipe, parse_recipe
+from xcad_training.storage import load_state, save_state
+
+CHECKPOINT = "checkpoint.safetensors"
+STRIDE = 16
+
+
+class Justification(NamedTuple):
+    pointing: Tensor
+    findings: Tensor
+    choices: Tensor
+    gates: Tensor
+    enabled: Tensor
+    candidates: Tensor
+
+
+class Model(nn.Module):
+    leaves: Tensor
+
+    def __init__(self, recipe: Recipe, pretrained: bool = False) -> None:
+        super().__init__()
+        self.recipe, self.side = recipe, recipe.size // STRIDE
+        self.split_sha256 = ""  # of the data that it was trained on
+        self.taxonomy = Taxonomy([entry.model_dump() for entry in recipe.taxonomy])
+        self.grammar = Grammar(Lexicon(recipe.lexicon.model_dump()), self.taxonomy)
+        self.diagnosis = DiagnosisNetwork(recipe.diagnosis.network, self.taxonomy, pretrained)
+        self.justifier = Justifier(recipe.justifier.network, recipe.diagnosis.network.depth, self.side, self.grammar)
+        self.masks = GrammarMasks(self.grammar)
+        self.register_buffer("leaves", torch.tensor(self.taxonomy.leaves, dtype=torch.int32), persistent=False)
+
+    def justify(self, features: Tensor, log_nodes: Tensor) -> Justification:
+        """Everything about one image that comes before the sentence's first word."""
+        log_leaves = log_nodes.index_select(1, self.leaves)
+        sight = self.justifier.look(features, log_leaves.exp())
+        choices = torch.cat([scores.argmax(1, keepdim=True).int() for scores in (*sight.finding_logits, log_leaves)], 1)
+        findings = torch.cat([logits.softmax(1) for logits in sight.finding_logits], 1)
+        facts = self.masks.facts(choices)
+        gates = self.justifier.gates(sight.text_feature, facts)
+        return Justification(sight.pointing, findings, choices, gates, *self.masks.start(facts))
+
+    def speak(
+        self, gates: Tensor, enabled: Tensor, candidates: Tensor, word: Tensor, state: list[Tensor]
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The word after `word`, with the candidates and the LSTM state that follow it."""
+        logits, state = self.justifier.step(gates, word, state)
+        word, candidates = self.masks.choose(logits, enabled, candidates)
+        return word, candidates, state
+
+    @torch.inference_mode()
+    def explain(self, pixels: Pixels, masks: bool = True) -> Outputs:
+        """One preprocessed image, in eager PyTorch. Without `masks`, the LSTM may say anything."""
+        device = self.leaves.device
+        features, log_nodes, attention = self.diagnosis(torch.tensor(pixels[None], device=device))
+        pointing, findings, choices, gates, enabled, candidates = self.justify(features, log_nodes)
+        word = torch.full((1,), BOUNDARY, dtype=torch.int32, device=device)
+        state, words = self.justifier.first_state(gates), []
+        for _ in range(self.grammar.steps):
+            if masks:
+                word, candidates, state = self.speak(gates, enabled, candidates, word, state)
+            else:
+                logits, state = self.justifier.step(gates, word, state)
+                word = logits.argmax(1)
+            if (spoken := int(word)) == BOUNDARY:
+                break
+            words.append(spoken)
+        arrays = [tensor[0].float().cpu().numpy() for tensor in (log_nodes, attention, pointing, findings)]
+        return Outputs(arrays[0], arrays[1], arrays[2], arrays[3], choices[0].tolist(), words)
+
+    def round_to_fp16(self) -> "Model":
+        """Keep the precision that a bundle stores."""
+        return self.half().float()
+
+    def save(self, path: Path) -> None:
+        recipe = self.recipe.model_dump(mode="json")
+        save_state(path, {"recipe": recipe, "split_sha256": self.split_sha256, "weights": self.state_dict()})
+
+    @classmethod
+    def from_checkpoint(cls, path: Path) -> "Model":
+        """`path` is a checkpoint, or the folder that xcad-train wrote it to."""
+        path = path / CHECKPOINT if path.is_dir() else path
+        state = load_state(path)
+        if "recipe" not in state:
+            raise DataError(f"{path} is an unfinished run's state: run xcad-train to its end, and use {CHECKPOINT}")
+        return cls._restore(parse_recipe(state["recipe"], str(path)), state["weights"], state["split_sha256"])
+
+    @classmethod
+    def from_bundle(cls, bundle: Bundle) -> "Model":
+        weights: dict[str, Tensor] = {}
+        for name in bundle.manifest["weights"]:
+            weights |= safetensors.torch.load_file(bundle.file(name))
+        recipe = parse_recipe(bundle.manifest["recipe"], str(bundle.folder))
+        return cls._restore(recipe, weights, bundle.manifest["split_sha256"])
+
+    @classmethod
+    def _restore(cls, recipe: Recipe, weights: dict[str, Tensor], split_sha256: str) -> "Model":
+        model = cls(recipe)
+        try:
+            model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise DataError(f"the weights don't fit their recipe: {' '.join(str(error).split())[:300]}") from error
+        model.split_sha256 = split_sha256
+        return model.eval()

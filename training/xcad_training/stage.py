@@ -1,0 +1,133 @@
+"""One stage of training under Lightning: the schedule, the random draws, and resuming."""
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+
+from xcad.errors import DataError
+from xcad_training.recipe import Schedule
+from xcad_training.storage import load_state, save_state
+
+Batch = tuple[Tensor, ...]
+
+_WARM_UP = 0.1
+_MAX_GRADIENT_NORM = 5.0
+
+
+class Stage(LightningModule):
+    """Each step's randomness follows from the seed and the step's number, so a resumed run equals an unbroken one."""
+
+    def __init__(self, schedule: Schedule, seed: int, fingerprint: str) -> None:
+        """`fingerprint` covers whatever shapes the run, so that only the same run is resumed."""
+        super().__init__()
+        self.schedule, self.seed, self.fingerprint = schedule, seed, fingerprint
+
+    def draw(self, random: np.random.Generator, progress: float) -> Batch:
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def train_dataloader(self) -> "_Round":
+        return _Round(self.schedule.steps_per_round, self._draw_step)
+
+    def _draw_step(self, index: int) -> Batch:
+        step = self.current_epoch * self.schedule.steps_per_round + index
+        return self.draw(np.random.default_rng([self.seed, step]), self._progress(step))
+
+    def _progress(self, step: int) -> float:
+        return step / (self.schedule.rounds * self.schedule.steps_per_round)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        torch.manual_seed(self.seed * 2**32 + self.global_step)
+        loss = self.loss(batch)
+        if not loss.isfinite():
+            raise DataError(f"the loss is {loss.item()} at step {self.global_step}: lower the recipe's learning_rate")
+        self.log("loss", loss, prog_bar=True)
+        return loss
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        def one_cycle(step: int) -> float:
+            progress = self._progress(step)
+            if progress < _WARM_UP:
+                return 0.04 + 0.96 * progress / _WARM_UP
+            return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
+
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        rate, decay = self.schedule.learning_rate, self.schedule.weight_decay
+        optimizer = torch.optim.AdamW(trained, rate, weight_decay=decay, fused=True)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, one_cycle)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        # Lightning's own clipping refuses a fused optimiser under mixed precision.
+        torch.nn.utils.clip_grad_norm_(self.parameters(), _MAX_GRADIENT_NORM)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["fingerprint"] = self.fingerprint
+
+    def fit(self, resume_file: Path) -> None:
+        """Train to the end of the schedule, from `resume_file` if it exists, saving there after each round."""
+        resuming = resume_file.exists()
+        if resuming and load_state(resume_file).get("fingerprint") != self.fingerprint:
+            raise DataError(f"{resume_file} is from another recipe or other data: choose a new --out, or delete it")
+        trainer = Trainer(
+            max_epochs=self.schedule.rounds,
+            check_val_every_n_epoch=min(self.schedule.validate_every, self.schedule.rounds),
+            devices=1,
+            precision="bf16-mixed" if _has_fast_bf16() else "32-true",
+            plugins=[_SafetensorsIO()],
+            callbacks=[TQDMProgressBar(), _SaveEachRound(resume_file)],
+            logger=False,
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            num_sanity_val_steps=0,
+        )
+        trainer.fit(self, ckpt_path=resume_file if resuming else None)
+
+
+def _has_fast_bf16() -> bool:
+    if torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+class _Round:
+    def __init__(self, steps: int, draw: Callable[[int], Batch]) -> None:
+        self._steps, self._draw = steps, draw
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self._draw, range(self._steps))
+
+
+class _SaveEachRound(Callback):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.save_checkpoint(self._path, weights_only=False)
+
+
+class _SafetensorsIO(CheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        save_state(Path(path), checkpoint)
+
+    def load_checkpoint(
+        self, path: str | Path, map_location: Any = None, weights_only: bool | None = None
+    ) -> dict[str, Any]:
+        return load_state(Path(path))
+
+    def remove_checkpoint(self, path: str | Path) -> None:
+        Path(path).unlink()
