@@ -1,0 +1,1 @@
+"""From a checkpoint to a bundle, and from a bundle to TensorRT engines."""

@@ -8,9 +8,6 @@ from typing import NamedTuple, TypeVar
 
 from xcad.errors import ImageError
 
-# Paths are strings here: a Path takes several times the memory, and a folder may hold very many.
-# ruff: noqa: PTH
-
 OUTPUT_MARK = ".xcad."
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx"}
 
@@ -19,7 +16,7 @@ Done = TypeVar("Done")
 
 
 class Job(NamedTuple):
-    path: str
+    path: str  # a Path takes several times the memory, and a folder may hold very many
     output: str  # relative to the output folder, without the format's ending
     error: ImageError | None = None  # why there is nothing to read
 
@@ -56,9 +53,7 @@ def _walk(folder: str, relative: str) -> Iterator[Job]:
         path, output = os.path.join(folder, name), os.path.join(relative, name)
         if name.startswith(".") or name.lower() in _CLUTTER or OUTPUT_MARK in name.lower():
             continue
-        if os.path.isdir(path) and not os.path.islink(
-            path
-        ):  # a link may lead in a circle; it is reported, not followed
+        if os.path.isdir(path) and not os.path.islink(path):  # a link may lead in a circle: report it, not follow it
             yield from _walk(path, output)
         else:
             yield Job(path, output)

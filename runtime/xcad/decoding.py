@@ -110,18 +110,22 @@ class Decoder:
         self._words = even["words"], odd["words"]
 
     def __call__(self, pixels: Pixels) -> Outputs:
-        self._backend.upload(self._image.number, pixels.reshape(-1))
+        self.upload(pixels)
         self._run()
-        return self._read(self.download())
+        return self.read()
+
+    def upload(self, pixels: Pixels) -> None:
+        self._backend.upload(self._image.number, pixels.reshape(-1))
 
     def download(self) -> Bytes:
         return self._backend.download(self._results.number)
 
-    def _read(self, results: Bytes) -> Outputs:
+    def read(self) -> Outputs:
+        results = self.download()
         # Small integers are finite as floats too, so one pass checks every slice.
         if not np.isfinite(results.view(np.float32)).all():
             raise BackendError("the model gave a non-finite output for this image; try precision fp32", "non_finite")
-        newest_first = [slot.view(results).tolist() for slot in self._words]
+        newest_first: list[list[int]] = [slot.view(results).tolist() for slot in self._words]
         ended = next((words for words in newest_first if words[0] == BOUNDARY), [])
         pointing, findings, choices = (slot.view(results)[0] for slot in self._justified.values())
         return Outputs(

@@ -4,6 +4,7 @@ import os
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -48,11 +49,12 @@ class Diagnoser:
         self._lanes = min(workers, threads) if self._backend.concurrent else 1
         self._closing = threading.Lock()
         self._idle: queue.SimpleQueue[Decoder | None] = queue.SimpleQueue()  # None once closed
+        self._free = weakref.finalize(self, self._backend.close)  # a GPU's memory must be freed in order, also unasked
         try:
             for _ in range(self._lanes):
                 self._idle.put(Decoder(self._bundle, self._backend))
         except BaseException:
-            self._backend.close()
+            self._free()
             raise
 
     def diagnose(self, image: ImageSource, *, channels: Channels | None = None, force: bool = False) -> Result:
@@ -103,7 +105,7 @@ class Diagnoser:
                 self._idle.get()
             self._lanes = 0
             self._idle.put(None)
-            self._backend.close()
+            self._free()
 
     def __enter__(self) -> "Diagnoser":
         return self

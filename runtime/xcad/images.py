@@ -4,10 +4,11 @@ import io
 import os
 import stat
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from xcad.errors import ImageError
@@ -93,10 +94,11 @@ def _decode(source: IO[bytes] | Image.Image, min_side: int | None) -> Pixels:
         _check_pixels(*image.size)
         if min_side is not None:
             image.draft(None, (min_side, min_side))
-        if image is source:
-            image = image.copy() if not image.getexif() else ImageOps.exif_transpose(image)
-        else:
-            ImageOps.exif_transpose(image, in_place=True)
+        if isinstance(source, Image.Image):
+            return np.asarray(_to_srgb(ImageOps.exif_transpose(image)))
+        if _is_deep_colour(image):
+            image = _decode_deep_colour(source, image)
+        ImageOps.exif_transpose(image, in_place=True)
         return np.asarray(_to_srgb(image))
     except ImageError:
         raise
@@ -108,10 +110,32 @@ def _decode(source: IO[bytes] | Image.Image, min_side: int | None) -> Pixels:
         raise ImageError(f"the image is truncated or damaged ({error})", "damaged_image") from error
 
 
+def _is_deep_colour(image: Image.Image) -> bool:
+    return (
+        image.mode in ("RGB", "RGBA")
+        and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+        and image.format != "BMP"
+    )
+
+
+def _decode_deep_colour(file: IO[bytes], image: Image.Image) -> Image.Image:
+    """Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit picture nearly black."""
+    shallow = ImageOps.exif_transpose(image)  # it also proves the file whole
+    file.seek(0)
+    deep = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    if deep is None or deep.shape[1::-1] != shallow.size:
+        raise ImageError("this kind of 16-bit colour file can't be read: save it with 8 bits")
+    picture = Image.fromarray(_to_eight_bits(deep[..., ::-1]))
+    if shallow.mode == "RGBA":
+        picture.putalpha(shallow.getchannel("A"))
+    picture.info["icc_profile"] = shallow.info.get("icc_profile")
+    return picture
+
+
 def _to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
+        image = Image.fromarray(_to_eight_bits(np.asarray(image)))
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
@@ -122,11 +146,10 @@ def _to_srgb(image: Image.Image) -> Image.Image:
     return image if alpha is None else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _to_eight_bits(values: NDArray[Any]) -> Pixels:
     """Scale by the bits in use, so that a 12-bit picture in a 16-bit file keeps its contrast."""
-    values = np.asarray(image).astype(np.float32)
     white = 2 ** max(int(values.max()), 1).bit_length() - 1
-    return Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
+    return np.asarray(cv2.convertScaleAbs(values.clip(0), alpha=255 / white), np.uint8)
 
 
 def _apply_profile(image: Image.Image, profile: bytes) -> Image.Image:

@@ -10,7 +10,8 @@ from xcad.result import Result
 from xcad.taxonomy import ROOT, Taxonomy
 
 _WIDTH = 80
-_NAME_WIDTH = 60
+_NAME_WIDTH = 56
+_UNICODE, _ASCII = list("│├─└●"), list("||-`*")
 
 
 def describe(result: Result, taxonomy: Taxonomy, ascii_only: bool) -> str:
@@ -20,17 +21,17 @@ def describe(result: Result, taxonomy: Taxonomy, ascii_only: bool) -> str:
     if result.malignancy is not None:
         lines.append(typer.style(flag_line(result.malignancy), "red" if result.malignancy.flagged else None, bold=True))
     lines.append(typer.style(f"Diagnosis: {result.diagnosis.name}, {percent(result.diagnosis.probability)}", bold=True))
-    lines += _branches(result, taxonomy, ROOT, "", "|-`*" if ascii_only else "├─└●")
+    lines += _branches(result, taxonomy, ROOT, "", _ASCII if ascii_only else _UNICODE)
     lines += textwrap.wrap(result.sentence or "", _WIDTH, break_on_hyphens=False)
     for warning in result.warnings:
         lines += [typer.style(line, "yellow") for line in textwrap.wrap(f"Warning: {warning.message}", _WIDTH)]
     return "\n".join(lines)
 
 
-def _branches(result: Result, taxonomy: Taxonomy, parent: int, indent: str, glyphs: str) -> Iterator[str]:
+def _branches(result: Result, taxonomy: Taxonomy, parent: int, indent: str, glyphs: list[str]) -> Iterator[str]:
     """Each decision on the path, beside the alternatives to it."""
     assert result.path is not None and result.probabilities is not None
-    tee, dash, corner, mark = glyphs
+    stem, tee, dash, corner, mark = glyphs
     taken = {step.code for step in result.path}
     for child in taxonomy.children[parent]:
         node, last = taxonomy.nodes[child], child == taxonomy.children[parent][-1]
@@ -38,5 +39,4 @@ def _branches(result: Result, taxonomy: Taxonomy, parent: int, indent: str, glyp
         label = f"{indent}{corner if last else tee}{dash}{mark if node.code in taken else dash} {node.name}"
         yield typer.style(f"{label:<{_NAME_WIDTH}} {percent(score):>4}", bold=node.code in taken)
         if node.code in taken:
-            stem = " " if last else "|" if tee == "|" else "│"
-            yield from _branches(result, taxonomy, child, f"{indent}{stem} ", glyphs)
+            yield from _branches(result, taxonomy, child, f"{indent}{' ' if last else stem} ", glyphs)

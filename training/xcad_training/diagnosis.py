@@ -1,6 +1,6 @@
 """The diagnosis network of Barata, Celebi and Marques 2020. Equation numbers are that paper's."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import timm
 import torch
@@ -23,21 +23,22 @@ class Encoder(nn.Module):
     def __init__(self, name: str, depth: int, pretrained: bool) -> None:
         super().__init__()
         try:
-            self.backbone = timm.create_model(name, pretrained=pretrained, features_only=True, out_indices=(-2, -1))
+            backbone: Any = timm.create_model(name, pretrained=pretrained, features_only=True, out_indices=(-2, -1))
         except (RuntimeError, OSError) as error:
             raise DataError(f"can't create the encoder {name!r}: {error}") from error
-        if (strides := self.backbone.feature_info.reduction()) != [16, 32]:
+        if (strides := backbone.feature_info.reduction()) != [16, 32]:
             raise DataError(f"the encoder {name!r} must end in strides 16 and 32, not {strides}")
+        self.backbone: nn.Module = backbone
         self.fine, self.coarse = (
             nn.Sequential(nn.Conv2d(channels, depth, 1, bias=False), nn.BatchNorm2d(depth))
-            for channels in self.backbone.feature_info.channels()
+            for channels in backbone.feature_info.channels()
         )
 
     def forward(self, pixels: Tensor) -> Tensor:
         """uint8 [B, H, W, 3] to the descriptors x, [B, L, D]."""
-        scaled = (pixels.to(self.fine[0].weight.dtype) - PIXEL_ZERO) * PIXEL_SCALE
+        scaled = (pixels.to(next(self.parameters()).dtype) - PIXEL_ZERO) * PIXEL_SCALE
         fine, coarse = self.backbone(scaled.permute(0, 3, 1, 2))
-        joined = self.fine(fine) + functional.interpolate(self.coarse(coarse), scale_factor=2)
+        joined: Tensor = self.fine(fine) + functional.interpolate(self.coarse(coarse), scale_factor=2)
         return joined.relu().permute(0, 2, 3, 1).flatten(1, 2)
 
 

@@ -43,7 +43,7 @@ class Justifier(nn.Module):
         embedded = features * channel_weights  # eq. 4
         pointing = self.point(self._as_grid(embedded)).flatten(1).float().softmax(-1)  # eq. 5, 6
         refined = embedded * channel_weights * pointing.to(features.dtype)[..., None]  # eq. 7
-        # Cell by cell, eq. 7 is a 1/L share of eq. 8's sum. Its total gets its own layer, or the map would barely learn.
+        # Cell by cell, eq. 7 is a 1/L share of eq. 8's sum. Its total gets a layer too, or the map would not learn.
         parts = self.describe(self._as_grid(refined + embedded)).mean((2, 3)), self.describe_pointed(refined.sum(1))
         text_feature = self.dropout(torch.cat(parts, -1))  # eq. 8
         return Sight(
@@ -51,7 +51,7 @@ class Justifier(nn.Module):
         )
 
     def _as_grid(self, features: Tensor) -> Tensor:
-        return features.unflatten(1, (self.side, self.side)).permute(0, 3, 1, 2)
+        return features.reshape(len(features), self.side, self.side, -1).permute(0, 3, 1, 2)
 
     def gates(self, text_feature: Tensor, facts: Tensor) -> Tensor:
         """The share of eq. 9 that is the same for every word."""
@@ -108,5 +108,6 @@ class GrammarMasks(nn.Module):
         best = masked(logits.index_select(1, self.position_words), candidates).argmax(1).int()
         word = self.position_words.index_select(0, best)
         spoken = candidates * (self.position_words == word).float()
-        reached = torch.cat([spoken, spoken @ self.ends.float()], 1).index_select(1, self.predecessors)
+        junctions = (spoken.to(self.ends.dtype) @ self.ends).float()  # TensorRT for RTX has no fp32 product on Turing
+        reached = torch.cat([spoken, junctions], 1).index_select(1, self.predecessors)
         return word, torch.minimum(reached, enabled)

@@ -40,8 +40,8 @@ class JustifierTraining(Stage):
         chosen = torch.from_numpy(random.integers(len(examples.choices), size=self.schedule.batch))
         phrasing = torch.from_numpy(random.integers(SENTENCES_PER_IMAGE, size=self.schedule.batch))
         # No finding depends on which way is up, so the grid of cells is flipped and turned.
-        cells = np.arange(side**2).reshape(side, side)
-        cells = np.rot90(cells.T if random.integers(2) else cells, int(random.integers(4))).flatten()
+        grid = np.arange(side**2).reshape(side, side)
+        cells = np.rot90(grid.T if random.integers(2) else grid, int(random.integers(4))).flatten()
         features = examples.features[chosen[:, None], torch.from_numpy(cells)].float()
         return features, examples.decisions[chosen], examples.choices[chosen], examples.sentences[chosen, phrasing]
 
@@ -49,7 +49,7 @@ class JustifierTraining(Stage):
         features, decisions, choices, sentences = batch
         findings = choices[:, :-1]
         sight = self.justifier.look(features, decisions)
-        priors = self.log_priors.split(self.justifier.attribute_sizes)
+        priors = torch.split(self.log_priors, self.justifier.attribute_sizes)
         heads = findings_loss(
             [logits + prior for logits, prior in zip(sight.finding_logits, priors, strict=True)], findings
         )

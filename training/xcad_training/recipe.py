@@ -63,7 +63,7 @@ class DiagnosisStage(Schedule):
 
 class JustifierOptions(_Section):
     width: PositiveInt = 64
-    hidden: PositiveInt = 96
+    hidden: PositiveInt = 64
     embedding: PositiveInt = 32
     dropout: Share = 0.2
 
@@ -125,11 +125,28 @@ def _locate(name: str, folder: str, beside: Path) -> Path:
     raise DataError(f"{name} is neither a file nor one of the shipped {folder}: {', '.join(shipped)}")
 
 
+class _StrictLoader(yaml.SafeLoader):
+    """YAML would let a repeated key win quietly, and a few lines of aliases expand to gigabytes."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.YAMLError("aliases (*name) are not supported: write the value out")
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1}: {key.value} is set twice")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
 def _read_yaml(path: Path) -> Any:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise DataError(f"{path} is past the limit of {MAX_FILE_BYTES // 2**20} MiB for a recipe's files")
     try:
         with path.open("rb") as file:
-            return yaml.safe_load(file)
+            return yaml.load(file, _StrictLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise DataError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error

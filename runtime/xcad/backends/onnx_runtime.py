@@ -1,8 +1,9 @@
 """The `cpu` and `cuda` backends: ONNX Runtime sessions, bound once to fixed buffers."""
 
+import io
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,8 @@ class CudaBackend(_Sessions):
         if _CUDA not in ort.get_available_providers():
             raise BackendError(f"this ONNX Runtime has no CUDA provider: {INSTALL_GPU}", "backend_unavailable")
         if hasattr(ort, "preload_dlls"):  # since 1.21; finds the CUDA libraries that pip installed
-            ort.preload_dlls()
+            with redirect_stdout(io.StringIO()):  # it prints what it can't find, which would corrupt --json
+                ort.preload_dlls()
         super().__init__(bundle, precision, 1, [(_CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})])
         # Without its libraries it falls back to the CPU and raises nothing; only the session tells.
         if any(_CUDA not in session.get_providers() for session in self._sessions.values()):

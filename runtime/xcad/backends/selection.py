@@ -1,13 +1,12 @@
 """Choosing and opening a backend."""
 
-import ctypes
 import os
-import sys
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 import cv2
 
+from xcad import machine
 from xcad.backends.onnx_runtime import CpuBackend, CudaBackend
 from xcad.backends.protocol import Backend
 from xcad.bundle import Bundle, Precision
@@ -38,12 +37,13 @@ class Request:
     threads: int = 1
     engines: str | os.PathLike[str] | None = None
     rebuild: bool = True
+    must_store: bool = False  # whether new engines that can't be stored are an error
 
     def candidates(self) -> list[BackendChoice]:
         for value, choices in ((self.backend, get_args(BackendChoice)), (self.precision, get_args(PrecisionChoice))):
             if value not in choices:
                 raise BackendError(f"expected one of {', '.join(choices)}, got {value!r}", "bad_argument")
-        names = list(PRECISIONS) if self.backend == "auto" else [self.backend]
+        names: list[BackendChoice] = list(PRECISIONS) if self.backend == "auto" else [self.backend]
         if self.engines is not None or not self.rebuild:  # whoever names their engines wants nothing else to run
             if "tensorrt" not in names:
                 raise BackendError(f"engines are for the tensorrt backend, not {self.backend}", "bad_argument")
@@ -62,7 +62,7 @@ def open_backend(bundle: Bundle, request: Request) -> Backend:
         except BackendError as error:
             # Not installed is ordinary. Installed and failing is something that the user should hear of.
             say = logger.debug if error.code == "backend_unavailable" else logger.warning
-            say("Not using %s: %s", name, error)
+            say("Not using %s: %s", name, str(error))
     return _open(last, bundle, request)
 
 
@@ -70,7 +70,7 @@ def _open(name: BackendChoice, bundle: Bundle, request: Request) -> Backend:
     precision = PRECISIONS[name][0] if request.precision == "auto" else request.precision
     if name == "cpu":
         return CpuBackend(bundle, precision, request.threads)
-    if not has_nvidia_driver():
+    if machine.nvidia_driver() is None:
         raise BackendError(
             f"the {name} backend needs an NVIDIA GPU, and no driver was found. "
             "Install NVIDIA's driver (on a Jetson, JetPack), or use the cpu backend",
@@ -78,14 +78,6 @@ def _open(name: BackendChoice, bundle: Bundle, request: Request) -> Backend:
         )
     if name == "cuda":
         return CudaBackend(bundle, precision)
-    from xcad.backends.engine_cache import open_tensorrt
+    from xcad.backends.engine_cache import engine_folder, open_tensorrt
 
-    return open_tensorrt(bundle, precision, request.engines, request.rebuild)
-
-
-def has_nvidia_driver() -> bool:
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return True
+    return open_tensorrt(bundle, precision, engine_folder(request.engines), request.rebuild, request.must_store)

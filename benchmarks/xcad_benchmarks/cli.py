@@ -1,0 +1,132 @@
+"""xcad-bench"""
+
+import json
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from xcad import Diagnoser
+from xcad.backends.selection import BackendChoice, PrecisionChoice, default_threads
+from xcad.bundle import DEFAULT_MODEL, Bundle
+from xcad.commands.common import (
+    DataFolder,
+    JsonOption,
+    ModelOption,
+    ThreadsOption,
+    complain,
+    make_app,
+    needs_extra,
+    run,
+)
+from xcad.files import write_atomically
+from xcad_benchmarks.accuracy import diagnose_sample, score
+from xcad_benchmarks.latency import report
+from xcad_benchmarks.latency.run import Options, measure_latency
+from xcad_benchmarks.latency.timing import Schedule
+from xcad_benchmarks.splits import held_out
+from xcad_benchmarks.tables import Figure, print_figures
+
+FORMAT = 1
+
+app = make_app("Measure xcad on this machine.")
+
+DataSetOption = Annotated[str, typer.Option(help="The data set to score on.")]
+SplitOption = Annotated[Literal["val", "test"], typer.Option(help="Choose on val; test is for reporting.")]
+
+
+@app.command()
+def latency(
+    images: Annotated[
+        list[Path] | None, typer.Argument(help="Default: drawn JPEGs of 600×450 and 6000×4000.", metavar="[IMAGE...]")
+    ] = None,
+    model: ModelOption = DEFAULT_MODEL,
+    backend: Annotated[BackendChoice, typer.Option(help="auto times every usable one.")] = "auto",
+    threads: ThreadsOption = None,
+    peers: Annotated[bool, typer.Option(help="Time the peers that are installed, too.")] = True,
+    rounds: Annotated[int, typer.Option(min=1, help="In each, everything is timed for a quarter of a second.")] = 10,
+    duration: Annotated[float, typer.Option(min=0, max=86400, help="Go on for at least this many seconds.")] = 0,
+    interval: Annotated[float, typer.Option(min=0, max=3600, help="Idle seconds before each image.")] = 0,
+    folder: Annotated[int, typer.Option(min=0, max=10**6, help="Images in the folder test; 0 skips it.")] = 1000,
+    soak: Annotated[int, typer.Option(min=0, max=10**6, help="Also take the peak memory for this many images.")] = 0,
+    chart: Annotated[Path, typer.Option(dir_okay=False, help="The chart, if matplotlib is there.")] = Path(
+        "latency.png"
+    ),
+    compare: Annotated[Path | None, typer.Option(help="An earlier run's JSON.", metavar="OLD.json")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Time each usable backend beside its peers."""
+    old = None if compare is None else report.read_summary(compare)
+    options = Options(backend, threads or default_threads(), peers, Schedule(rounds, duration, interval), folder, soak)
+    measured = measure_latency(Bundle(model), images or [], options)
+    if old is not None:
+        measured["comparison"] = report.compare(old, report.summarise(measured))
+    if as_json:
+        typer.echo(json.dumps(measured))
+    else:
+        report.print_report(measured)
+        if old is not None:
+            report.print_comparison(measured["comparison"])
+    if find_spec("matplotlib") is None:
+        complain("No chart: matplotlib is not installed.")
+    else:
+        from xcad_benchmarks.latency.chart import chart_png
+
+        write_atomically(chart, chart_png(measured))
+        complain(f"Chart: {chart}")
+
+
+@app.command()
+def accuracy(
+    data: DataFolder,
+    data_set: DataSetOption = "ham10000",
+    split: SplitOption = "test",
+    model: ModelOption = DEFAULT_MODEL,
+    backend: BackendChoice = "auto",
+    precision: PrecisionChoice = "auto",
+    as_json: JsonOption = False,
+) -> None:
+    """Score the diagnoses, the flag and the findings, through the runtime."""
+    bundle, console = Bundle(model), Console(stderr=True)
+    samples = held_out(bundle, data, data_set, split)
+    with Diagnoser(model, backend, precision) as diagnoser:
+        progress = track(samples, "Diagnosing", console=console, transient=True, disable=not console.is_terminal)
+        results = [diagnose_sample(diagnoser, sample) for sample in progress]
+    ran = results[0].backend
+    title = f"{data_set} {split}, {len(samples)} images, {ran.name} {ran.precision}, with 95% bootstrap intervals"
+    _show(bundle, title, score(bundle, samples, results), as_json)
+
+
+@app.command()
+def parity(
+    data: DataFolder,
+    data_set: DataSetOption = "ham10000",
+    split: SplitOption = "test",
+    model: ModelOption = DEFAULT_MODEL,
+    checkpoint: Annotated[Path | None, typer.Option(help="Default: rebuild PyTorch's model from the bundle.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare the fp32 graphs with PyTorch, and INT8 with fp32."""
+    bundle = Bundle(model)
+    samples = held_out(bundle, data, data_set, split)
+    with needs_extra("train"):
+        from xcad_benchmarks.parity import measure_parity
+
+    figures = measure_parity(bundle, samples, checkpoint, default_threads())
+    _show(bundle, f"{data_set} {split}, {len(samples)} images, on the CPU", figures, as_json)
+
+
+def _show(bundle: Bundle, title: str, figures: Sequence[Figure], as_json: bool) -> None:
+    if as_json:
+        rows = [figure.to_dict() for figure in figures]
+        typer.echo(json.dumps({"format": FORMAT, "model_sha256": bundle.sha256, "title": title, "figures": rows}))
+    else:
+        print_figures(f"{bundle.name} {bundle.version}: {title}", figures)
+
+
+def main() -> None:
+    run(app)

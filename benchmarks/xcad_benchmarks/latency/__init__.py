@@ -1,0 +1,1 @@
+"""xcad beside its peers, in one run."""

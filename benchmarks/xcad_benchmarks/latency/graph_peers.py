@@ -1,0 +1,71 @@
+"""Peers that run the bundle's ONNX graphs with a runtime's ordinary API."""
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xcad.backends.onnx_runtime import import_onnxruntime
+from xcad.bundle import GRAPHS, Bundle, Precision
+from xcad.decoding import Outputs
+from xcad.lexicon import BOUNDARY
+from xcad.preprocessing import Pixels
+from xcad_benchmarks.latency import names
+from xcad_benchmarks.latency.contenders import Contender, peer
+
+Runner = Callable[[dict[str, Any]], Any]  # inputs by name, to outputs in the graph's order
+
+
+def onnx_runtime(bundle: Bundle, threads: int) -> Contender:
+    ort = import_onnxruntime()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    sessions = {
+        name: ort.InferenceSession(str(bundle.graph(name, "fp32")), options, ["CPUExecutionProvider"])
+        for name in GRAPHS
+    }
+    return peer(
+        names.ONNX_RUNTIME,
+        bundle,
+        partial(_decode, bundle, {name: partial(s.run, None) for name, s in sessions.items()}),
+    )
+
+
+def openvino(bundle: Bundle, threads: int, precision: Precision) -> Contender:
+    # Its model converter, which is not needed here, reports each import to Intel unless it can't be imported.
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+    from openvino import Core
+
+    core = Core()
+    compiled = {
+        name: core.compile_model(bundle.graph(name, precision), "CPU", {"INFERENCE_NUM_THREADS": threads})
+        for name in GRAPHS
+    }
+    runners = {name: lambda inputs, model=model: model(inputs).to_tuple() for name, model in compiled.items()}
+    return peer(
+        names.OPENVINO_INT8 if precision == "int8" else names.OPENVINO, bundle, partial(_decode, bundle, runners)
+    )
+
+
+def _decode(bundle: Bundle, run: Mapping[str, Runner], pixels: Pixels) -> Outputs:
+    features, pooled, hidden, memory = run["encoder"]({"pixels": pixels[None]})
+    log_nodes, maps = np.zeros((1, len(bundle.taxonomy.nodes)), np.float32), []
+    for level in bundle.taxonomy.levels:
+        inputs = {"features": features, "pooled": pooled, "hidden": hidden, "memory": memory, "log_nodes": log_nodes}
+        hidden, memory, log_nodes, attention = run["taxonomy_step"](inputs | vars(level))
+        maps.append(attention[0])
+    pointing, findings, choices, gates, enabled, candidates = run["justify"](
+        {"features": features, "log_nodes": log_nodes}
+    )
+    shapes = bundle.tensors["sentence_step"]
+    words, lstm = np.zeros(shapes["words"]["shape"], np.int32), np.zeros(shapes["lstm"]["shape"], np.float32)
+    sentence = []
+    for _ in range(len(words)):
+        inputs = {"gates": gates, "enabled": enabled, "candidates": candidates, "words": words, "lstm": lstm}
+        candidates, words, lstm = run["sentence_step"](inputs)
+        if words[0] == BOUNDARY:
+            break
+        sentence.append(int(words[0]))
+    return Outputs(log_nodes[0], np.stack(maps), pointing[0], findings[0], choices[0].tolist(), sentence)

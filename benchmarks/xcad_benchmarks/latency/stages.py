@@ -1,0 +1,58 @@
+"""Where one image's time goes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xcad.backends.protocol import Backend
+from xcad.bundle import GRAPHS, Bundle
+from xcad.decoding import Decoder
+from xcad.images import read_pixels
+from xcad.interpretation import interpret
+from xcad.preprocessing import Pixels
+from xcad.suitability import objection
+
+_REPEATS_PER_ROUND = 5
+
+
+class Stages:
+    """The steps of `Diagnoser.diagnose` in their order, with a pause for the clock after each graph's calls."""
+
+    def __init__(self, bundle: Bundle, backend: Backend) -> None:
+        self._bundle, self._backend, self._decoder = bundle, backend, Decoder(bundle, backend)
+        calls = self._decoder.calls
+        self._programs = {graph: backend.bind([call for call in calls if call.graph == graph]) for graph in GRAPHS}
+
+    def encoder_alone(self, _: object) -> None:
+        self._run("encoder")
+
+    def _run(self, graph: str) -> None:
+        self._programs[graph]()
+        self._decoder.download()  # waits for a GPU
+
+    def measure(self, paths: Sequence[Path], rounds: int) -> dict[str, float]:
+        """Each stage's median, in milliseconds."""
+        bundle, spans = self._bundle, defaultdict(list)
+
+        def timed(stage: str, function: Callable[..., Any], *arguments: object) -> Any:
+            started = time.perf_counter()
+            value = function(*arguments)
+            spans[stage].append(1000 * (time.perf_counter() - started))
+            return value
+
+        def prepare(pixels: Pixels) -> None:
+            prepared = bundle.preprocessing.apply(pixels)
+            objection(pixels, prepared)
+            self._decoder.upload(prepared)
+
+        for index in range(rounds * _REPEATS_PER_ROUND):
+            pixels = timed("load", read_pixels, paths[index % len(paths)], None, bundle.preprocessing.decode_size)
+            timed("preprocess", prepare, pixels)
+            for graph in GRAPHS:
+                timed(graph, self._run, graph)
+            timed("result", lambda: interpret(bundle, self._decoder.read(), self._backend.info))
+        return {stage: float(np.median(values)) for stage, values in spans.items()}

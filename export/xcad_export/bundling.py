@@ -1,0 +1,155 @@
+"""From a checkpoint to a verified bundle."""
+
+import copy
+import json
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xcad.bundle import FORMAT, MANIFEST, Bundle, Precision, file_sha256, manifest_sha256
+from xcad.errors import BundleError, DataError
+from xcad.log import logger
+from xcad.preprocessing import Pixels
+from xcad_export.conversion import convert, describe_tensors, weight_files
+from xcad_export.fitting import fit_threshold, store_known_answer
+from xcad_export.graphs import split_model
+from xcad_export.parity import compare, leaf_scores, run_on_cpu
+from xcad_export.quantisation import quantise_encoder
+from xcad_export.weights import DECODERS_FILE, ENCODER_FILE, write_weights
+from xcad_training.datasets import DATA_SETS, Sample, in_split, load_samples, split_digest
+from xcad_training.images import leaf_labels, preprocessed
+from xcad_training.model import Model
+
+CALIBRATION_IMAGES, PARITY_IMAGES = 256, 100
+MAX_FP32_DIFFERENCE = 1e-4
+MIN_FP32_SAME_SENTENCE = 0.98  # two phrasings can tie to the last bit
+MAX_MOVED: dict[Precision, float] = {"fp16": 0.01, "int8": 0.05}
+
+
+def export_bundle(checkpoint: Path, data: Path, out: Path) -> Bundle:
+    """`out` gets the new bundle whole, or stays as it was."""
+    model = Model.from_checkpoint(checkpoint).round_to_fp16()
+    recipe = model.recipe
+    samples = load_samples(data, recipe.data_sets)
+    if split_digest(samples) != model.split_sha256:
+        raise DataError(f"{data} has another training split than the checkpoint: its threshold would not be honest")
+    validation = in_split(samples, "val")
+    with _staged(out) as folder:
+        calibration = _spread(in_split(samples, "train"), CALIBRATION_IMAGES)
+        manifest = _describe(model, _write_graphs(model, folder, list(preprocessed(calibration, recipe.preprocessing))))
+        bundle = _seal(manifest, folder)
+        if model.taxonomy.malignant.any():
+            logger.info("Setting the flag's threshold on %d validation images", len(validation))
+            scores = leaf_scores(
+                run_on_cpu(bundle, "int8", preprocessed(validation, recipe.preprocessing)), model.taxonomy
+            )
+            malignant = model.taxonomy.malignant[leaf_labels(validation, model.taxonomy)]
+            threshold = fit_threshold(scores @ model.taxonomy.malignant, malignant, recipe.sensitivity)
+            manifest["thresholds"]["malignancy"] = threshold
+        manifest["known_answers"] = store_known_answer(bundle, folder)
+        verify(
+            _seal(manifest, folder), model, list(preprocessed(_spread(validation, PARITY_IMAGES), recipe.preprocessing))
+        )
+    return Bundle(out)
+
+
+def verify(bundle: Bundle, model: Model, images: Sequence[Pixels]) -> None:
+    logger.info("Comparing the bundle with PyTorch on %d validation images", len(images))
+    expected = [model.explain(image) for image in images]
+    for precision in ("fp32", *MAX_MOVED):
+        off = compare(expected, run_on_cpu(bundle, precision, images), model.taxonomy)
+        summary = (
+            f"probabilities within {off.probabilities:.1e}, maps within {off.maps:.1e}, {off.moved:.2%} of the "
+            f"probability moved, the same diagnosis on {off.same_diagnosis:.0%} and sentence on {off.same_sentence:.0%}"
+        )
+        if precision == "fp32":
+            close = off.probabilities <= MAX_FP32_DIFFERENCE and off.maps <= MAX_FP32_DIFFERENCE
+            agrees = close and off.same_sentence >= MIN_FP32_SAME_SENTENCE
+        else:
+            agrees = off.moved <= MAX_MOVED[precision]
+        if not agrees:
+            raise BundleError(f"the {precision} graphs differ from PyTorch, so no bundle was written: {summary}")
+        logger.info("  %s: %s", precision, summary)
+
+
+def _spread(samples: Sequence[Sample], count: int) -> list[Sample]:
+    """A fixed draw that takes the classes in turn, so that the rare ones are in it."""
+    by_label: dict[str, list[Sample]] = {}
+    for index in np.random.default_rng(0).permutation(len(samples)):
+        by_label.setdefault(samples[index].label, []).append(samples[index])
+    ranked = [pair for group in by_label.values() for pair in enumerate(group)]
+    return [sample for _, sample in sorted(ranked, key=lambda pair: pair[0])[:count]]
+
+
+def _write_graphs(model: Model, folder: Path, calibration: Sequence[Pixels]) -> dict[str, Any]:
+    weights = write_weights(model, folder)
+    entries: dict[str, Any] = {}
+    for precision, source in (("fp32", model), ("fp16", copy.deepcopy(model).half())):
+        logger.info("Converting the %s graphs", precision)
+        for name, (graph, inputs) in split_model(source).items():
+            converted, file = convert(graph, inputs, weights), f"{name}.{precision}.onnx"
+            (folder / file).write_bytes(converted.SerializeToString())
+            entry = entries.setdefault(name, {"tensors": describe_tensors(converted), "files": {}})
+            entry["files"][precision] = [file, *weight_files(converted)]
+    for entry in entries.values():
+        entry["files"]["int8"] = entry["files"]["fp32"]
+    logger.info("Calibrating the INT8 encoder on %d training images", len(calibration))
+    quantise_encoder(folder / "encoder.fp32.onnx", folder / "encoder.int8.onnx", calibration)
+    entries["encoder"]["files"]["int8"] = ["encoder.int8.onnx"]
+    return entries
+
+
+def _describe(model: Model, graphs: dict[str, Any]) -> dict[str, Any]:
+    recipe = model.recipe.model_dump(mode="json")
+    return {
+        "format": FORMAT,
+        **{key: recipe[key] for key in ("name", "version", "intended_use")},
+        "training_data": [
+            {"name": name, **{key: getattr(DATA_SETS[name], key) for key in ("title", "licence", "credit")}}
+            for name in recipe["data_sets"]
+        ],
+        "split_sha256": model.split_sha256,
+        "thresholds": {"malignancy": None},
+        "preprocessing": asdict(model.recipe.preprocessing),
+        "grid": [model.side, model.side],
+        "taxonomy": recipe["taxonomy"],
+        "lexicon": recipe["lexicon"],
+        "vocabulary": model.grammar.vocabulary,
+        "recipe": recipe,
+        "weights": [ENCODER_FILE, DECODERS_FILE],
+        "graphs": graphs,
+    }
+
+
+def _seal(manifest: dict[str, Any], folder: Path) -> Bundle:
+    manifest["files"] = {path.name: file_sha256(path) for path in sorted(folder.iterdir()) if path.name != MANIFEST}
+    manifest["sha256"] = manifest_sha256(manifest)
+    fields = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in manifest.items())  # a line each
+    (folder / MANIFEST).write_bytes(("{\n" + ",\n".join(fields) + "\n}\n").encode())
+    return Bundle(folder)
+
+
+@contextmanager
+def _staged(out: Path) -> Iterator[Path]:
+    """A folder that takes `out`'s place if all goes well. Only an empty folder or a bundle is ever replaced."""
+    out = out.resolve()
+    if out.exists():
+        expected = {MANIFEST, *Bundle(out).manifest["files"]} if (out / MANIFEST).exists() else set()
+        if others := sorted({path.name for path in out.iterdir()} - expected):
+            raise DataError(f"{out} holds {others[0]}, which is no part of a bundle: choose a new or empty --out")
+    new, old = (out.with_name(f".{out.name}.{uuid.uuid4().hex}.{kind}") for kind in ("partial", "replaced"))
+    new.mkdir(parents=True)
+    try:
+        yield new
+        if out.exists():
+            out.rename(old)
+        new.rename(out)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)

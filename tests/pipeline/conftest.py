@@ -1,0 +1,27 @@
+import pytest
+from drawn_data import write_data, write_recipe
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return write_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def recipe(tmp_path_factory):
+    return write_recipe(tmp_path_factory.mktemp("recipe") / "tiny.yaml")
+
+
+@pytest.fixture(scope="session")
+def trained(command, data, recipe, tmp_path_factory):
+    """The folder of a tiny model, trained by xcad-train on drawn lesions."""
+    out = tmp_path_factory.mktemp("run")
+    assert "Epoch" in command("xcad-train", recipe, "--data", data, "--out", out).stdout
+    return out
+
+
+@pytest.fixture(scope="session")
+def exported(command, data, trained, tmp_path_factory):
+    out = tmp_path_factory.mktemp("bundles") / "tiny"
+    command("xcad-export", "bundle", trained / "checkpoint.safetensors", "--data", data, "--out", out)
+    return out

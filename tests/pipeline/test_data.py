@@ -1,0 +1,149 @@
+"""Recipes, label files and measured findings."""
+
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from drawn_data import write_recipe
+
+from xcad.errors import DataError
+from xcad_training.datasets import load_samples
+from xcad_training.measurements import measure
+from xcad_training.recipe import load_recipe
+
+SKIN, BROWN, BLACK = (215, 190, 180), (175, 125, 85), (45, 30, 25)
+
+
+@pytest.fixture
+def copy(data, tmp_path):
+    return shutil.copytree(data, tmp_path / "data")
+
+
+def rewrite(path, change):
+    path.write_bytes(change(path.read_text()).encode())
+
+
+def labels_in(folder):
+    return [(sample.name, sample.label, sample.split) for sample in load_samples(folder, ["ham10000"])]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.replace(",", ";"),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace(",", " , "),
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: "My labels,,\n\n" + text.replace("\n", "\n,,\n"),
+        lambda text: text.replace("image_id", "Image ID").swapcase(),
+    ],
+)
+def test_label_files_as_spreadsheets_save_them(data, copy, change):
+    for path in copy.rglob("*.csv"):
+        rewrite(path, change)
+    assert labels_in(copy) == labels_in(data)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("HAM10000_metadata.csv", "L9,", "L0,", r"lesion L0 is in both train \(DRAWN_000\) and test"),
+        ("HAM10000_metadata.csv", "DRAWN_001,mel", "DRAWN_001,", "line 3: no value for dx"),
+        ("HAM10000_metadata.csv", "DRAWN_001,mel", "DRAWN_000,nv", "two different rows for DRAWN_000"),
+        ("HAM10000_metadata.csv", "dx", "label", "no header with the columns"),
+        ("splits.csv", "L1,train", "L1,trian", "expected DRAWN_001 to be in one of"),
+    ],
+)
+def test_a_fault_in_the_labels_is_named(copy, file, old, new, message):
+    rewrite(copy / "ham10000" / file, lambda text: text.replace(old, new))
+    with pytest.raises(DataError, match=message):
+        labels_in(copy)
+
+
+def test_a_missing_image_is_named(copy):
+    (copy / "ham10000" / "images" / "DRAWN_005.jpg").unlink()
+    with pytest.raises(DataError, match="no image named DRAWN_005"):
+        labels_in(copy)
+
+
+def test_isic2017_labels_and_its_copies_of_test_images(tmp_path):
+    folder = tmp_path / "isic2017"
+    (folder / "images").mkdir(parents=True)
+    parts = {"Training": "A,1.0,0.0\nISIC_0012175,0.0,0.0", "Validation": "B,0.0,1.0", "Test_v2": "C,0,0"}
+    for part, rows in parts.items():
+        (folder / f"ISIC-2017_{part}_Part3_GroundTruth.csv").write_text(
+            f"image_id,melanoma,seborrheic_keratosis\n{rows}"
+        )
+    for name in "ABC":
+        (folder / "images" / f"{name}.JPG").touch()
+    samples = load_samples(tmp_path, ["isic2017"])
+    assert [(s.name, s.label, s.split) for s in samples] == [
+        ("A", "MEL", "train"),
+        ("B", "BKL", "val"),
+        ("C", "NV", "test"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "Upgrade xcad"),
+        ({"size": 100}, "size: .* multiple of 32"),
+        ({"sise": 64}, "sise: Extra inputs"),
+        ({"taxonomy": "absent.yaml"}, "nor one of the shipped taxonomies: isic2018-t3"),
+    ],
+)
+def test_a_fault_in_a_recipe_is_named(tmp_path, change, message):
+    with pytest.raises(DataError, match=message):
+        load_recipe(write_recipe(tmp_path / "recipe.yaml", **change))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name: [", "not valid YAML"),
+        ("a sentence", "not a recipe"),
+        ("size: 64\nsize: 128", "line 2: size is set twice"),
+        ("a: &a [x, x]\nb: &b [*a, *a]", "aliases"),
+    ],
+)
+def test_a_file_that_is_no_recipe_is_refused(tmp_path, text, message):
+    (tmp_path / "recipe.yaml").write_text(text)
+    with pytest.raises(DataError, match=message):
+        load_recipe(tmp_path / "recipe.yaml")
+
+
+def test_the_shipped_model_was_trained_by_the_shipped_recipe(bundle):
+    assert load_recipe("dermoscopy").model_dump(mode="json") == bundle.manifest["recipe"]
+
+
+def drawn(colour=BROWN, patch=None, blur=0, cast=(1, 1, 1), radius=70):
+    image, outline = np.full((225, 300, 3), SKIN, np.uint8), np.zeros((225, 300, 3), np.uint8)
+    cv2.ellipse(image, (150, 112), (radius + 15, radius), 0, 0, 360, colour, -1)
+    cv2.ellipse(outline, (150, 112), (radius + 15, radius), 0, 0, 360, (255,) * 3, -1)
+    if patch:
+        cv2.ellipse(image, (150, 112), (radius + 15, radius), 0, 0, 90, patch, -1)
+    image = cv2.GaussianBlur(image, (0, 0), blur) if blur else image
+    return (image * cast).astype(np.uint8), outline
+
+
+@pytest.mark.parametrize(
+    ("options", "changed"),
+    [
+        ({}, {}),
+        ({"cast": (1.1, 0.75, 0.8)}, {}),
+        ({"blur": 18}, {"border": "ill-defined"}),
+        ({"patch": BLACK}, {"symmetry": "asymmetric", "colours": "variegated"}),
+        ({"colour": BLACK}, {"main colour": "dark brown or black"}),
+        ({"colour": (205, 90, 120)}, {"main colour": "pink or red"}),
+        ({"colour": (110, 115, 135)}, {"main colour": "grey or blue"}),
+    ],
+)
+def test_findings_are_measured_inside_the_outline(options, changed):
+    plain = {"symmetry": "symmetric", "border": "sharp", "main colour": "light brown", "colours": "uniform"}
+    assert measure(*drawn(**options), None).findings == plain | changed
+
+
+def test_a_lesion_that_overflows_the_frame_gets_no_findings():
+    assert measure(*drawn(radius=165), None) is None

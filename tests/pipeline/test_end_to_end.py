@@ -1,0 +1,144 @@
+"""A tiny model, trained on drawn images, exported, and diagnosing."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from drawn_data import COLOURS, write_recipe
+from PIL import Image
+
+import xcad
+from xcad.bundle import Bundle
+from xcad.drawing import draw_lesion
+from xcad.errors import BundleError, DataError
+from xcad_export import bundling
+from xcad_training.datasets import in_split, load_samples
+from xcad_training.diagnosis_stage import DiagnosisTraining
+from xcad_training.images import load_images
+from xcad_training.model import Model
+from xcad_training.recipe import load_recipe
+from xcad_training.storage import load_state
+from xcad_training.train import train
+
+
+def figures_of(done):
+    return {figure["name"]: figure for figure in json.loads(done.stdout)["figures"]}
+
+
+def test_it_learns_and_diagnoses_new_drawings(command, exported, tmp_path):
+    for number, (label, colour) in enumerate(COLOURS.items()):
+        Image.fromarray(draw_lesion(1000 + number, (300, 225), colour)[0]).save(tmp_path / f"{label}.jpg")
+    done = command("xcad-infer", tmp_path, "--model", exported, "--json", "--out", tmp_path / "out")
+    results = [json.loads(line) for line in done.stdout.splitlines()]
+    assert sum(result["image"].endswith(f"{result['diagnosis']['code'].lower()}.jpg") for result in results) >= 6
+    assert all(result["sentence"].endswith(".") and result["model"]["name"] == "tiny" for result in results)
+    assert len(list((tmp_path / "out").iterdir())) == 7
+    command("xcad-doctor", "--model", exported)
+
+
+def test_the_threshold_gives_the_recipe_s_sensitivity_on_validation(command, data, exported):
+    options = ["--data", data, "--model", exported, "--split", "val", "--backend", "cpu", "--json"]
+    figures = figures_of(command("xcad-bench", "accuracy", *options))
+    assert figures["Flag: sensitivity (6 images)"]["value"] == 1
+    assert figures["Flag: specificity (8 images)"]["value"] > 0.7
+    assert figures["Sentences that agree with findings"]["met"]
+
+
+def test_parity_holds_for_the_checkpoint(command, data, trained, exported):
+    done = command("xcad-bench", "parity", "--data", data, "--model", exported, "--checkpoint", trained, "--json")
+    exact = [figure["met"] for name, figure in figures_of(done).items() if name.startswith("fp32 against")]
+    assert exact == [True] * 4
+
+
+def test_another_split_is_not_scored_or_exported(command, data, trained, exported, tmp_path):
+    other = shutil.copytree(data, tmp_path / "data")
+    (other / "ham10000" / "splits.csv").unlink()
+    assert (
+        "split differently" in command("xcad-bench", "accuracy", "--data", other, "--model", exported, status=1).stderr
+    )
+    with pytest.raises(DataError, match="another training split"):
+        bundling.export_bundle(trained, other, tmp_path / "bundle")
+
+
+def test_the_pytorch_model_is_rebuilt_from_the_bundle(trained, exported):
+    rebuilt = Model.from_bundle(Bundle(exported)).state_dict()
+    original = Model.from_checkpoint(trained).round_to_fp16().state_dict()
+    assert rebuilt.keys() == original.keys()
+    assert all(torch.equal(rebuilt[name], original[name]) for name in original)
+
+
+def test_a_bundle_that_differs_from_pytorch_is_not_written(data, trained, exported, tmp_path, monkeypatch):
+    write_weights = bundling.write_weights
+
+    def write_other_weights(model, folder):
+        other = Model.from_checkpoint(trained)
+        other.diagnosis.decoder.w_sa.weight.data *= 1.5
+        return write_weights(other, folder)
+
+    monkeypatch.setattr(bundling, "write_weights", write_other_weights)
+    out = shutil.copytree(exported, tmp_path / "bundle")
+    with pytest.raises(BundleError, match="fp32 graphs differ from PyTorch"):
+        bundling.export_bundle(trained, data, out)
+    assert list(tmp_path.iterdir()) == [out]
+    assert Bundle(out).sha256 == Bundle(exported).sha256
+
+
+def test_export_never_replaces_a_folder_of_other_files(data, trained, tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    with pytest.raises(DataError, match=r"holds thesis\.txt"):
+        bundling.export_bundle(trained, data, tmp_path)
+    assert (tmp_path / "thesis.txt").read_text() == "mine"
+
+
+def test_a_pickle_or_an_unfinished_run_is_not_a_checkpoint(trained, tmp_path):
+    torch.save({"weights": torch.ones(1)}, tmp_path / "pickled.ckpt")
+    with pytest.raises(DataError, match="not a checkpoint"):
+        Model.from_checkpoint(tmp_path / "pickled.ckpt")
+    with pytest.raises(DataError, match="unfinished"):
+        Model.from_checkpoint(trained / "resume-diagnosis.safetensors")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_interrupted_run_resumes_to_the_same_weights(data, recipe, tmp_path, monkeypatch):
+    tiny = load_recipe(recipe)
+    short = tiny.model_copy(
+        update={
+            stage: getattr(tiny, stage).model_copy(update={"rounds": 3, "steps_per_round": 3})
+            for stage in ("diagnosis", "justifier")
+        }
+    )
+    unbroken = load_state(train(short, data, tmp_path / "unbroken"))["weights"]
+    steps, loss = [], DiagnosisTraining.loss
+
+    def interrupted_once(stage, batch):
+        steps.append(stage.global_step)
+        if steps == [0, 1, 2, 3, 4]:
+            raise ConnectionError("the power failed")
+        return loss(stage, batch)
+
+    monkeypatch.setattr(DiagnosisTraining, "loss", interrupted_once)
+    with pytest.raises(ConnectionError):
+        train(short, data, tmp_path / "broken")
+    resumed = load_state(train(short, data, tmp_path / "broken"))["weights"]
+    assert steps == [0, 1, 2, 3, 4, 3, 4, 5, 6, 7, 8]
+    assert all(torch.equal(resumed[name], unbroken[name]) for name in unbroken)
+    with pytest.raises(DataError, match="from another recipe"):
+        train(load_recipe(write_recipe(tmp_path / "other.yaml", seed=1)), data, tmp_path / "broken")
+
+
+def test_training_and_inference_see_the_same_tensor(data, exported, tmp_path):
+    stripes = draw_lesion(size=(3000, 2000))[0]
+    stripes[:, ::2] //= 2
+    copy = shutil.copytree(data, tmp_path / "data")
+    sample = in_split(load_samples(copy, ["ham10000"]), "train")[0]
+    Image.fromarray(stripes).save(sample.image)
+    model = Model.from_bundle(Bundle(exported))
+    expected = model.explain(load_images([sample], model.taxonomy, model.recipe.preprocessing).pixels[0])
+    with xcad.Diagnoser(exported, "cpu", "fp32") as diagnoser:
+        result = diagnoser.diagnose(sample.image)
+    assert list(result.probabilities.values()) == pytest.approx(
+        np.exp(expected.log_nodes[model.taxonomy.leaves]), abs=1e-5
+    )
+    assert np.allclose(result.pointing.ravel(), expected.pointing, atol=1e-5)

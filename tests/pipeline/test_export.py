@@ -1,0 +1,94 @@
+"""The shipped graphs against PyTorch, and the pieces of export."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from xcad.backends.onnx_runtime import import_onnxruntime
+from xcad.drawing import draw_lesion
+from xcad_export.fitting import fit_threshold
+from xcad_export.graphs import split_model
+from xcad_export.parity import compare, run_on_cpu
+from xcad_export.quantisation import fused_operators
+from xcad_export.rounding import round_weights
+from xcad_training.model import Model
+
+
+@pytest.fixture(scope="module")
+def model(bundle):
+    return Model.from_bundle(bundle)
+
+
+@torch.no_grad()
+def test_each_graph_agrees_with_pytorch_at_every_step(bundle, model, lesion):
+    graphs = {name: graph for name, (graph, _) in split_model(model).items()}
+    sessions = {name: import_onnxruntime().InferenceSession(str(bundle.graph(name, "fp32"))) for name in graphs}
+    tensors = {
+        "pixels": bundle.preprocessing.apply(lesion)[None],
+        "log_nodes": np.zeros((1, len(model.taxonomy.nodes)), np.float32),
+        "words": np.zeros(model.grammar.steps, np.int32),
+        "lstm": np.zeros((4, model.justifier.hidden), np.float32),
+    }
+    levels = [("taxonomy_step", vars(level)) for level in model.taxonomy.levels]
+    for name, tables in [("encoder", {}), *levels, ("justify", {}), *[("sentence_step", {})] * model.grammar.steps]:
+        inputs = {key: (tensors | tables)[key] for key in graphs[name].inputs}
+        expected = graphs[name](*map(torch.from_numpy, inputs.values()))
+        for key, got, wanted in zip(graphs[name].outputs, sessions[name].run(None, inputs), expected, strict=True):
+            np.testing.assert_allclose(got, wanted, atol=2e-4, rtol=1e-4, err_msg=key)
+            tensors[key.removeprefix("next_")] = got
+
+
+def test_the_decoding_loop_equals_eager_pytorch(bundle, model):
+    images = [bundle.preprocessing.apply(draw_lesion(seed)[0]) for seed in range(4)]
+    difference = compare(list(map(model.explain, images)), run_on_cpu(bundle, "fp32", images), model.taxonomy)
+    assert max(difference.probabilities, difference.maps) < 1e-4
+    assert difference.same_sentence == difference.same_diagnosis == 1
+
+
+@torch.no_grad()
+def test_no_activation_comes_near_fp16_s_limit_on_extreme_frames(bundle):
+    model, peaks = Model.from_bundle(bundle), []
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.BatchNorm2d | torch.nn.Linear):
+            layer.register_forward_hook(lambda _, __, output: peaks.append(output.abs().max()))
+    chequered = (np.indices((224, 224, 3))[:2].sum(0) % 2 * 255).astype(np.uint8)
+    for frame in [chequered, *(np.full((224, 224, 3), colour, np.uint8) for colour in (0, 255, (255, 0, 0)))]:
+        model.explain(frame)
+    assert max(peaks) < 65504 / 10
+
+
+def test_the_int8_encoder_is_fully_fused(bundle):
+    path = bundle.graph("encoder", "int8")
+    operators = fused_operators(path)
+    convolutions = sum(node.op_type == "Conv" for node in onnx.load(path).graph.node)
+    assert operators.count("QLinearConv") == convolutions > 0
+    assert not {"Conv", "FusedConv", "Relu", "QuantizeLinear", "Cast"} & set(operators)
+
+
+def test_int8_weights_cannot_saturate_without_vnni(bundle):
+    tensors = onnx.load(bundle.graph("encoder", "int8")).graph.initializer
+    filters = [onnx.numpy_helper.to_array(tensor) for tensor in tensors if len(tensor.dims) == 4]
+    assert {array.dtype for array in filters} == {np.dtype(np.int8)}
+    largest = max(np.abs(array.astype(int)).max() for array in filters)
+    assert largest > 60 and 2 * 255 * largest <= np.iinfo(np.int16).max
+
+
+def test_rounding_in_turn_keeps_a_layer_s_output_better_than_rounding_each_weight():
+    torch.manual_seed(0)
+    weights, patches = torch.randn(16, 200), 3 + torch.randn(2000, 1) + 0.1 * torch.randn(2000, 200)
+    rounded, steps, shift = round_weights(weights, patches[:1500])
+    levels = rounded / steps[:, None]
+    assert torch.allclose(levels, levels.round(), atol=1e-3) and levels.abs().max() <= 64.001
+    nearest = (weights / steps[:, None]).round() * steps[:, None]
+    error = (patches[1500:] @ (rounded - weights).T + shift).square().mean()
+    assert error < 0.02 * (patches[1500:] @ (nearest - weights).T).square().mean()
+
+
+@given(st.lists(st.integers(1, 1000), min_size=1, max_size=60), st.sampled_from([0.5, 0.95, 1.0]))
+def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(thousandths, sensitivity):
+    scores = np.array(thousandths) / 1000
+    threshold = fit_threshold(np.append(scores, 0.5), np.arange(len(scores) + 1) < len(scores), sensitivity)
+    assert np.mean(scores >= threshold) >= sensitivity > np.mean(scores >= threshold + 0.0005)

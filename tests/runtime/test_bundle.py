@@ -1,0 +1,63 @@
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import xcad
+from xcad.bundle import Bundle
+
+
+@pytest.fixture
+def copy(bundle, tmp_path):
+    return shutil.copytree(bundle.folder, tmp_path / "Modèle 病変")
+
+
+def test_a_copy_opens_by_its_folder(copy, diagnoser, lesion):
+    with xcad.Diagnoser(copy, "cpu") as opened:
+        assert opened.diagnose(lesion, channels="rgb") == diagnoser.diagnose(lesion, channels="rgb")
+
+
+def test_an_unknown_model_lists_the_shipped_ones():
+    with pytest.raises(xcad.BundleError, match=r"shipped model \(dermoscopy"):
+        xcad.Diagnoser("dermatology")
+
+
+@pytest.mark.parametrize("name", ["encoder.int8.onnx", "decoders.safetensors", "sentence_step.fp32.onnx"])
+def test_a_changed_or_missing_file_is_named(copy, name):
+    content = bytearray((copy / name).read_bytes())
+    content[-100] ^= 1
+    (copy / name).write_bytes(content)
+    with pytest.raises(xcad.BundleError, match=f"{name} is damaged"):
+        xcad.Diagnoser(copy, "cpu")
+    (copy / name).unlink()
+    with pytest.raises(xcad.BundleError, match=f"{name} can't be read"):
+        xcad.Diagnoser(copy, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"format": 2}, "Upgrade xcad"), ({"thresholds": {"malignancy": 0.9}}, "edited")]
+)
+def test_a_newer_or_edited_manifest_is_refused(copy, bundle, change, message):
+    (copy / "manifest.json").write_text(json.dumps(bundle.manifest | change))
+    with pytest.raises(xcad.BundleError, match=message):
+        Bundle(copy)
+
+
+@given(share=st.floats(0, 0.999), value=st.integers(0, 255), cut=st.booleans())
+def test_a_corrupt_manifest_never_opens_as_another_model(copy, bundle, share, value, cut):
+    content = bytearray((bundle.folder / "manifest.json").read_bytes())
+    position = int(share * len(content))
+    content[position] = value
+    (copy / "manifest.json").write_bytes(content[:position] if cut else content)
+    try:
+        assert Bundle(copy).manifest == bundle.manifest
+    except xcad.BundleError as error:
+        assert "manifest.json" in str(error)
+
+
+def test_the_shipped_model_keeps_its_budget_and_states_its_limits(bundle):
+    assert sum(path.stat().st_size for path in bundle.folder.iterdir()) <= 40 * 2**20
+    assert "seven diagnoses only" in bundle.manifest["intended_use"]
+    assert [entry["licence"] for entry in bundle.manifest["training_data"]] == ["CC BY-NC 4.0", "CC0"]

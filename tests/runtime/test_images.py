@@ -1,0 +1,132 @@
+import io
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import ExifTags, Image, ImageCms
+
+import xcad
+from xcad.drawing import draw_lesion
+
+SMALL = draw_lesion(size=(96, 72))[0]
+# What a camera stores, so that the orientation of that number makes it upright.
+STORED = {
+    1: None,
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+
+
+def encoded(image, format, **options):
+    buffer = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def code_of(source, **options):
+    with pytest.raises(xcad.ImageError) as raised:
+        xcad.load_image(source, **options)
+    return raised.value.code
+
+
+@pytest.mark.parametrize("format", ["PNG", "BMP", "TIFF", "WEBP"])
+def test_lossless_formats_give_the_pixels_back(format):
+    assert np.array_equal(xcad.load_image(encoded(SMALL, format, lossless=True)), SMALL)
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "JPEG"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_exif_orientation_is_applied_once(format, orientation):
+    upright, exif = Image.fromarray(SMALL), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    stored = upright if orientation == 1 else upright.transpose(STORED[orientation])
+    content = encoded(stored, format, exif=exif, **({"quality": 98} if format == "JPEG" else {}))
+    for source in (content, Image.open(io.BytesIO(content))):
+        assert np.abs(xcad.load_image(source) - SMALL.astype(int)).mean() < 2
+
+
+def test_transparency_lies_over_white():
+    picture = Image.new("RGBA", (8, 8), (10, 20, 30, 0))
+    picture.putpixel((0, 0), (10, 20, 30, 255))
+    loaded = xcad.load_image(encoded(picture, "PNG"))
+    assert (loaded[0, 0].tolist(), loaded[5, 5].tolist()) == ([10, 20, 30], [255, 255, 255])
+
+
+@pytest.mark.parametrize("mode", ["CMYK", "P", "L"])
+def test_other_colour_modes_become_rgb(mode):
+    picture = Image.fromarray(SMALL).convert(mode)
+    assert np.array_equal(xcad.load_image(encoded(picture, "TIFF")), picture.convert("RGB"))
+
+
+def test_a_colour_profile_is_applied():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
+    loaded = xcad.load_image(encoded(SMALL[..., ::-1].copy(), "PNG", icc_profile=swapped))
+    assert np.abs(loaded - SMALL.astype(int)).max() <= 1
+
+
+@pytest.mark.parametrize("format", [".png", ".tiff"])
+@pytest.mark.parametrize("grey", [False, True])
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_deep_pictures_keep_their_contrast(format, grey, bits):
+    expected = SMALL[..., [0, 0, 0]] if grey else SMALL
+    deep = np.rint(expected / 255 * (2**bits - 1)).astype(np.uint16)
+    content = cv2.imencode(format, deep[..., 0] if grey else deep[..., ::-1])[1].tobytes()
+    assert np.abs(xcad.load_image(content) - expected.astype(int)).max() <= 1
+
+
+def test_each_kind_of_bad_file_has_its_code(tmp_path):
+    assert code_of(tmp_path / "absent.jpg") == "missing_file"
+    assert code_of(tmp_path) == "unreadable_file"
+    assert code_of("nul\0.jpg") == "unreadable_file"
+    assert code_of(b"") == "empty_file"
+    assert code_of(b"a letter, not a picture") == "not_an_image"
+    assert code_of(encoded(SMALL, "JPEG")[:-400]) == "damaged_image"
+    assert code_of(None) == "unreadable_image"
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [11_000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    content = encoded(SMALL, "PNG")
+    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+    assert code_of(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]) == "too_large"
+
+
+def test_an_array_must_say_what_it_is():
+    assert code_of(SMALL) == "bad_array"
+    assert code_of(SMALL, channels="bgra") == "bad_array"
+    assert code_of(SMALL / 255, channels="rgb") == "bad_array"
+    assert code_of(SMALL[..., 0], channels="rgb") == "bad_array"
+    assert code_of(encoded(SMALL, "PNG"), channels="bgr") == "bad_array"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "TIFF", "WEBP"])
+@given(share=st.floats(0, 0.97))
+def test_a_truncated_file_is_never_read(format, share):
+    content = encoded(SMALL, format)
+    with pytest.raises(xcad.ImageError):
+        xcad.load_image(content[: int(len(content) * share)])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "TIFF", "WEBP"])
+@given(position=st.integers(0, 400), value=st.integers(0, 255))
+def test_a_corrupt_file_gives_a_picture_or_an_image_error(format, position, value):
+    content = bytearray(encoded(SMALL, format))
+    content[position] = value
+    try:
+        loaded = xcad.load_image(bytes(content))
+    except xcad.ImageError:
+        return
+    assert (loaded.dtype, loaded.ndim, loaded.shape[2]) == (np.uint8, 3, 3)
