@@ -30,6 +30,7 @@ from xcad_benchmarks.latency.run import Options, measure_latency
 from xcad_benchmarks.latency.timing import Schedule
 from xcad_benchmarks.splits import held_out
 from xcad_benchmarks.tables import Figure, print_figures
+from xcad_training.datasets import in_split, load_samples
 
 FORMAT = 1
 
@@ -112,8 +113,8 @@ def parity(
 ) -> None:
     """Compare the fp32 graphs with PyTorch, and INT8 with fp32."""
     bundle = Bundle(model)
-    samples = held_out(bundle, data, data_set, split)
-    with needs_extra("train"):
+    samples = in_split(load_samples(data, [data_set]), split)  # any split will do: both sides get the same images
+    with needs_extra("export"):
         from xcad_benchmarks.parity import measure_parity
 
     figures = measure_parity(bundle, samples, checkpoint, default_threads())

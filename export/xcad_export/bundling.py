@@ -22,7 +22,7 @@ from xcad_export.graphs import split_model
 from xcad_export.parity import compare, leaf_scores, run_on_cpu
 from xcad_export.quantisation import quantise_encoder
 from xcad_export.weights import DECODERS_FILE, ENCODER_FILE, write_weights
-from xcad_training.datasets import DATA_SETS, Sample, in_split, load_samples, split_digest
+from xcad_training.datasets import DATA_SETS, Sample, in_split, load_samples, split_digests
 from xcad_training.images import leaf_labels, preprocessed
 from xcad_training.model import Model
 
@@ -37,7 +37,7 @@ def export_bundle(checkpoint: Path, data: Path, out: Path) -> Bundle:
     model = Model.from_checkpoint(checkpoint).round_to_fp16()
     recipe = model.recipe
     samples = load_samples(data, recipe.data_sets)
-    if split_digest(samples) != model.split_sha256:
+    if split_digests(samples) != model.split_sha256:
         raise DataError(f"{data} has another training split than the checkpoint: its threshold would not be honest")
     validation = in_split(samples, "val")
     with _staged(out) as folder:

@@ -9,7 +9,7 @@ from typing import IO, Any, Literal
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from xcad.errors import ImageError
 from xcad.preprocessing import Pixels
@@ -89,6 +89,8 @@ def _from_array(array: Pixels, channels: Channels | None) -> Pixels:
 
 
 def _decode(source: IO[bytes] | Image.Image, min_side: int | None) -> Pixels:
+    if ImageFile.LOAD_TRUNCATED_IMAGES:
+        raise ImageError("Pillow's ImageFile.LOAD_TRUNCATED_IMAGES is on, so a truncated file would pass for whole")
     try:
         image = source if isinstance(source, Image.Image) else Image.open(source, formats=FORMATS)
         _check_pixels(*image.size)

@@ -58,9 +58,9 @@ def test_batched_levels_equal_a_walk_down_each_path_alone(shape):
             logs, alpha, hidden, memory = network.decoder.step(
                 features[1:], pooled, hidden, memory, torch.tensor([parent]), legal
             )
-            total += logs[0, 0, node]
+            total += logs[0, 0, node].item()
             assert torch.allclose(attention[1][taxonomy.decided_at(node)], alpha[0, 0], atol=1e-5)
-        assert log_nodes[1, leaf] == pytest.approx(total, abs=1e-5)
+        assert log_nodes[1, leaf].item() == pytest.approx(total, abs=1e-5)
 
 
 @torch.no_grad()
@@ -104,7 +104,7 @@ def test_the_masks_make_a_true_whole_sentence_of_any_logits(chosen, seed):
     sentence = text_of(words)
     assert LEXICON.read_back(sentence) == facts_of(chosen)
     assert words[-1] == BOUNDARY and sentence.endswith(".") and sentence.count(".") == 1
-    assert not re.search(r"\b(a [aeiou]|an [^aeiou])", sentence)
+    assert not re.search(r"\b(a (?!uni)[aeiou]|an [^aeiou])", sentence)
 
 
 @given(chosen=choices, seed=st.integers(0, 10**6))

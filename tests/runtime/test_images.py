@@ -102,6 +102,12 @@ def test_too_many_pixels_are_refused_from_the_header(side):
     assert code_of(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]) == "too_large"
 
 
+def test_a_host_that_lets_pillow_pad_truncated_files_is_told(monkeypatch):
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    with pytest.raises(xcad.ImageError, match="LOAD_TRUNCATED_IMAGES"):
+        xcad.load_image(encoded(SMALL, "JPEG")[:-400])
+
+
 def test_an_array_must_say_what_it_is():
     assert code_of(SMALL) == "bad_array"
     assert code_of(SMALL, channels="bgra") == "bad_array"

@@ -1,10 +1,11 @@
 """The public data sets, read from their official label files. Needs no torch."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from xcad.bundle import digest_of
 from xcad.errors import DataError, ImageError
 from xcad.images import read_pixels
 from xcad.preprocessing import Pixels
@@ -15,6 +16,7 @@ SPLITS = ("train", "val", "test")
 
 @dataclass(frozen=True)
 class Sample:
+    data_set: str
     name: str
     label: str  # a leaf's code in the taxonomy
     lesion: str
@@ -67,10 +69,13 @@ def in_split(samples: Iterable[Sample], split: str) -> list[Sample]:
     raise DataError(f"the data has no images in its {split} split")
 
 
-def split_digest(samples: Sequence[Sample]) -> str:
-    """Identifies which images were trained on, so that a score on another split can be recognised."""
-    names = sorted(sample.name for sample in samples if sample.split == "train")
-    return hashlib.sha256("\n".join(names).encode()).hexdigest()
+def split_digests(samples: Iterable[Sample]) -> dict[str, str]:
+    """Identifies each data set's training images, so that a score on another split can be recognised."""
+    names: dict[str, list[str]] = {}
+    for sample in samples:
+        if sample.split == "train":
+            names.setdefault(sample.data_set, []).append(sample.name)
+    return {data_set: digest_of(sorted(images)) for data_set, images in names.items()}
 
 
 class _Files:
@@ -107,7 +112,7 @@ def _read_ham10000(folder: Path) -> list[Sample]:
         split = _split_by_hash(lesion) if listed is None else listed.get(name, {}).get("split", "").lower()
         if split not in SPLITS:
             raise DataError(f"{listing}: expected {name} to be in one of {', '.join(SPLITS)}, got {split!r}")
-        samples.append(Sample(name, row["dx"].upper(), lesion, split, *files.find(name), aspect=4 / 3))
+        samples.append(Sample(folder.name, name, row["dx"].upper(), lesion, split, *files.find(name), aspect=4 / 3))
     return samples
 
 
@@ -128,7 +133,7 @@ def _read_isic2017(folder: Path) -> list[Sample]:
         path = folder / f"ISIC-2017_{part}_Part3_GroundTruth.csv"
         for name, row in _by_image(path, "melanoma", "seborrheic_keratosis").items():
             if split != "train" or name not in _ISIC2017_COPIES:
-                samples.append(Sample(name, _isic2017_label(path, row), name, split, *files.find(name)))
+                samples.append(Sample(folder.name, name, _isic2017_label(path, row), name, split, *files.find(name)))
     return samples
 
 

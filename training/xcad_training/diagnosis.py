@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import timm
 import torch
 from torch import Tensor, nn
@@ -94,21 +95,25 @@ class Diagnosis(NamedTuple):
 
 
 class DiagnosisNetwork(nn.Module):
+    nodes: Tensor  # these three hold each Level's table of that name
+    parents: Tensor
+    legal: Tensor
+
     def __init__(self, options: DiagnosisNetworkOptions, taxonomy: Taxonomy, pretrained: bool = False) -> None:
         super().__init__()
         self.taxonomy = taxonomy
         self.encoder = Encoder(options.encoder, options.depth, pretrained)
         self.decoder = TaxonomyDecoder(options, len(taxonomy.nodes))
+        for name in ("nodes", "parents", "legal"):
+            table = np.stack([getattr(level, name) for level in taxonomy.levels])
+            self.register_buffer(name, torch.from_numpy(table), persistent=False)
 
     def forward(self, pixels: Tensor) -> Diagnosis:
         features = self.encoder(pixels)
         pooled, hidden, memory = self.decoder.start(features, self.taxonomy.rows)
         log_nodes = torch.zeros(len(features), len(self.taxonomy.nodes), device=features.device)
         maps = []
-        for level in self.taxonomy.levels:
-            nodes, parents, legal = (
-                torch.as_tensor(table, device=features.device) for table in (level.nodes, level.parents, level.legal)
-            )
+        for nodes, parents, legal in zip(self.nodes, self.parents, self.legal, strict=True):
             decision = self.decoder.step(features, pooled, hidden[:, parents], memory[:, parents], nodes, legal)
             log_nodes = descend(log_nodes, decision.log_conditional, nodes, legal)
             hidden, memory = decision.hidden, decision.memory

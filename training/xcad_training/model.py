@@ -38,7 +38,7 @@ class Model(nn.Module):
     def __init__(self, recipe: Recipe, pretrained: bool = False) -> None:
         super().__init__()
         self.recipe, self.side = recipe, recipe.size // STRIDE
-        self.split_sha256 = ""  # of the data that it was trained on
+        self.split_sha256: dict[str, str] = {}  # of each data set that it was trained on
         self.taxonomy = Taxonomy([entry.model_dump() for entry in recipe.taxonomy])
         self.grammar = Grammar(Lexicon(recipe.lexicon.model_dump()), self.taxonomy)
         self.diagnosis = DiagnosisNetwork(recipe.diagnosis.network, self.taxonomy, pretrained)
@@ -110,7 +110,7 @@ class Model(nn.Module):
         return cls._restore(recipe, weights, bundle.manifest["split_sha256"])
 
     @classmethod
-    def _restore(cls, recipe: Recipe, weights: dict[str, Tensor], split_sha256: str) -> "Model":
+    def _restore(cls, recipe: Recipe, weights: dict[str, Tensor], split_sha256: dict[str, str]) -> "Model":
         model = cls(recipe)
         try:
             model.load_state_dict(weights)

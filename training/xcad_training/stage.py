@@ -68,6 +68,12 @@ class Stage(LightningModule):
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, one_cycle)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
+    def on_train_start(self) -> None:
+        # The fused optimiser walks raw memory, so restored moments must be laid out as their channels-last weights are.
+        for parameter, state in self.trainer.optimizers[0].state.items():
+            for moment in ("exp_avg", "exp_avg_sq"):
+                state[moment] = torch.empty_like(parameter).copy_(state[moment])
+
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         # Lightning's own clipping refuses a fused optimiser under mixed precision.
         torch.nn.utils.clip_grad_norm_(self.parameters(), _MAX_GRADIENT_NORM)

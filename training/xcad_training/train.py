@@ -10,7 +10,7 @@ from tqdm import tqdm
 from xcad.bundle import digest_of
 from xcad.errors import DataError
 from xcad.lexicon import Lexicon
-from xcad_training.datasets import Sample, in_split, load_samples, split_digest
+from xcad_training.datasets import Sample, in_split, load_samples, split_digests
 from xcad_training.diagnosis_stage import DiagnosisTraining
 from xcad_training.findings import check_measurable, label_findings
 from xcad_training.images import leaf_labels, load_images
@@ -27,7 +27,7 @@ def train(recipe: Recipe, data: Path, out: Path) -> Path:
     samples = load_samples(data, recipe.data_sets)
     torch.manual_seed(recipe.seed)
     model = Model(recipe, recipe.diagnosis.pretrained)
-    model.split_sha256 = split_digest(samples)
+    model.split_sha256 = split_digests(samples)
     leaf_labels(samples, model.taxonomy)
     out.mkdir(parents=True, exist_ok=True)
     # Before the long stage, so that a fault in the outlines doesn't surface an hour in.

@@ -15,6 +15,7 @@ from xcad.errors import BackendError, XcadError
 INSTALL_GPU = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
 
 _CUDA = "CUDAExecutionProvider"
+_USEFUL_THREADS = {"taxonomy_step": 2, "justify": 1, "sentence_step": 1}  # more would take longer to wake than to help
 _FATAL_ONLY = 4  # errors reach us as exceptions, and the library never prints
 
 
@@ -52,9 +53,8 @@ class _Sessions:
             for graph in GRAPHS:
                 options = self._ort.SessionOptions()
                 options.log_severity_level = _FATAL_ONLY
-                # The other graphs are too small to repay waking a thread, and need no pools to fight the encoder's.
-                options.intra_op_num_threads = threads if graph == "encoder" else 1
-                options.add_session_config_entry("session.force_spinning_stop", "1")  # go quiet between images
+                options.intra_op_num_threads = min(threads, _USEFUL_THREADS.get(graph, threads))
+                options.add_session_config_entry("session.force_spinning_stop", "1")  # a pool sleeps once its run ends
                 self._sessions[graph] = self._ort.InferenceSession(
                     str(bundle.graph(graph, precision)), options, providers, enable_fallback=False
                 )

@@ -22,7 +22,7 @@ class Slot:
 
     buffer: int
     offset: int
-    dtype: np.dtype[Any]
+    dtype: "np.dtype[Any]"  # JetPack 6's numpy can't subscript it
     shape: tuple[int, ...]
 
     @property

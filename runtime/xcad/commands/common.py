@@ -1,8 +1,10 @@
 """Options, messages and exit statuses that all of xcad's commands share."""
 
+import gc
 import io
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,9 +40,11 @@ def run(app: typer.Typer) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end the run
+    warnings.filterwarnings("ignore", module="PIL")  # on metadata, and on sizes that are within our own limit
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    gc.freeze()  # the modules imported so far are never garbage, and searching them slows both start and exit
     try:
         app()
     except XcadError as error:
