@@ -29,7 +29,9 @@ def find_jobs(arguments: Sequence[str]) -> list[Job]:
             empty = ImageError("the folder holds no images", "empty_folder")
             jobs += list(_walk(argument, "")) or [Job(argument, "", empty)]
         else:
-            jobs.append(Job(argument, os.path.basename(argument)))
+            name = os.path.basename(argument)
+            own = ImageError("this is an explanation that xcad wrote, not a photograph", "own_output")
+            jobs.append(Job(argument, name, own if OUTPUT_MARK in name.lower() else None))
     # An earlier output that is now an input must not be overwritten. Some file systems ignore letter case.
     taken = {job.output.lower().rpartition(OUTPUT_MARK)[0] for job in jobs}
     copies: dict[str, int] = {}

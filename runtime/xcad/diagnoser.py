@@ -1,5 +1,6 @@
 """The library's front door."""
 
+import numbers
 import os
 import queue
 import threading
@@ -39,12 +40,12 @@ class Diagnoser:
         rebuild: bool = True,
     ) -> None:
         threads = default_threads() if threads is None else threads
-        if not all(isinstance(count, int) and 1 <= count <= 256 for count in (threads, workers)):
+        if not all(isinstance(count, numbers.Integral) and 1 <= count <= 256 for count in (threads, workers)):
             raise XcadError(
                 f"threads and workers must be from 1 to 256, got {threads!r} and {workers!r}", "bad_argument"
             )
         self._bundle = Bundle(model)
-        request = Request(backend, precision, max(threads // workers, 1), engines, rebuild)
+        request = Request(backend, precision, max(int(threads // workers), 1), engines, rebuild)
         self._backend = open_backend(self._bundle, request)
         self._lanes = min(workers, threads) if self._backend.concurrent else 1
         self._closing = threading.Lock()

@@ -4,13 +4,13 @@ import io
 import os
 import stat
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Literal
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
+from xcad.colour import decode_deep_colour, is_deep_colour, to_srgb
 from xcad.errors import ImageError
 from xcad.preprocessing import Pixels
 
@@ -27,13 +27,15 @@ def load_image(source: ImageSource, *, channels: Channels | None = None) -> Pixe
 
     An array must say what its `channels` are. The fourth channel of "bgra" is ignored, as frame grabbers leave it.
     """
-    return read_pixels(source, channels)
+    return np.require(read_pixels(source, channels), requirements="W")
 
 
 def read_pixels(source: ImageSource, channels: Channels | None = None, min_side: int | None = None) -> Pixels:
     """As `load_image`; a large JPEG is decoded at a reduced size whose sides are at least `min_side`."""
     if isinstance(source, np.ndarray):
         return _from_array(source, channels)
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
+        raise ImageError(f"expected a path, bytes, a PIL image or an array, got {type(source).__name__}")
     if channels is not None:
         raise ImageError("channels= is for arrays only: a file or a PIL image knows its own", "bad_array")
     if isinstance(source, Image.Image):
@@ -41,8 +43,6 @@ def read_pixels(source: ImageSource, channels: Channels | None = None, min_side:
     if isinstance(source, bytes | bytearray | memoryview):
         _check_bytes(len(source))
         return _decode(io.BytesIO(source), min_side)
-    if not isinstance(source, str | os.PathLike):
-        raise ImageError(f"expected a path, bytes, a PIL image or an array, got {type(source).__name__}")
     with _open(Path(source)) as file:
         return _decode(file, min_side)
 
@@ -51,7 +51,8 @@ def _open(path: Path) -> IO[bytes]:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            raise ImageError("not a regular file", "unreadable_file")
+            kind = "a folder, or a link to one" if stat.S_ISDIR(status.st_mode) else "a device, pipe or socket"
+            raise ImageError(f"not a file but {kind}", "unreadable_file")
         _check_bytes(status.st_size)
         return path.open("rb")
     except FileNotFoundError:
@@ -94,70 +95,35 @@ def _decode(source: IO[bytes] | Image.Image, min_side: int | None) -> Pixels:
     try:
         image = source if isinstance(source, Image.Image) else Image.open(source, formats=FORMATS)
         _check_pixels(*image.size)
+        if isinstance(image, ImageFile.ImageFile) and image.tile and image.fp is not None:  # not decoded yet
+            _check_ending(image.fp, image.format)
+            if is_deep_colour(image):
+                return np.asarray(to_srgb(decode_deep_colour(image.fp, image)))
+        if image is source:  # the caller's, so not ours to turn
+            return np.asarray(to_srgb(ImageOps.exif_transpose(image)))
         if min_side is not None:
             image.draft(None, (min_side, min_side))
-        if isinstance(source, Image.Image):
-            return np.asarray(_to_srgb(ImageOps.exif_transpose(image)))
-        if _is_deep_colour(image):
-            image = _decode_deep_colour(source, image)
         ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(_to_srgb(image))
+        return np.asarray(to_srgb(image))
     except ImageError:
         raise
     except UnidentifiedImageError:
-        raise ImageError("not a JPEG, PNG, BMP, TIFF or WebP image, or its header is damaged", "not_an_image") from None
+        message = "not a whole JPEG, PNG, BMP, TIFF or WebP image; export HEIC, DICOM and other formats as one of those"
+        raise ImageError(message, "not_an_image") from None
     except Image.DecompressionBombError:
         raise ImageError(f"the picture is past the limit of {MAX_PIXELS // 10**6} megapixels", "too_large") from None
     except Exception as error:  # Pillow's decoders raise nearly any type on a damaged file
         raise ImageError(f"the image is truncated or damaged ({error})", "damaged_image") from error
 
 
-def _is_deep_colour(image: Image.Image) -> bool:
-    return (
-        image.mode in ("RGB", "RGBA")
-        and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
-        and image.format != "BMP"
-    )
-
-
-def _decode_deep_colour(file: IO[bytes], image: Image.Image) -> Image.Image:
-    """Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit picture nearly black."""
-    shallow = ImageOps.exif_transpose(image)  # it also proves the file whole
-    file.seek(0)
-    deep = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    if deep is None or deep.shape[1::-1] != shallow.size:
-        raise ImageError("this kind of 16-bit colour file can't be read: save it with 8 bits")
-    picture = Image.fromarray(_to_eight_bits(deep[..., ::-1]))
-    if shallow.mode == "RGBA":
-        picture.putalpha(shallow.getchannel("A"))
-    picture.info["icc_profile"] = shallow.info.get("icc_profile")
-    return picture
-
-
-def _to_srgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_eight_bits(np.asarray(image)))
-    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
-    if image.mode not in ("RGB", "CMYK"):
-        image = image.convert("RGB")
-    if profile:
-        image = _apply_profile(image, profile)
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return image if alpha is None else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-
-
-def _to_eight_bits(values: NDArray[Any]) -> Pixels:
-    """Scale by the bits in use, so that a 12-bit picture in a 16-bit file keeps its contrast."""
-    white = 2 ** max(int(values.max()), 1).bit_length() - 1
-    return np.asarray(cv2.convertScaleAbs(values.clip(0), alpha=255 / white), np.uint8)
-
-
-def _apply_profile(image: Image.Image, profile: bytes) -> Image.Image:
-    from PIL import ImageCms  # most files have no profile, and start-up shouldn't pay for those that do
-
-    source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-    if source.profile.xcolor_space.strip() != image.mode:  # a grey profile, or one left over from a conversion
-        return image
-    return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), image.mode, "RGB").apply(image)
+def _check_ending(file: IO[bytes], format: str | None) -> None:
+    """An interrupted copy can leave a file at full length, ending in zeros, and these decoders make pixels of them."""
+    if format in ("JPEG", "MPO"):
+        whole = file.read().rfind(b"\xff\xd9") >= 0  # Pillow has read past the header, with any thumbnail's end marker
+    elif format == "WEBP":
+        file.seek(0)
+        whole = not file.read().endswith(bytes(64))
+    else:
+        return
+    if not whole:
+        raise ImageError("the image is truncated: its end is missing", "damaged_image")

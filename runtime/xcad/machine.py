@@ -21,7 +21,7 @@ def describe_machine() -> dict[str, str | None]:
         "system": platform.platform(),
         "python": platform.python_version(),
         "cpu": _cpu_name(),
-        "gpu": _gpu_name(),
+        "gpu": gpu_name(),
         "jetson": _first_line(Path("/etc/nv_tegra_release"), "# "),
     }
 
@@ -38,7 +38,7 @@ def _cpu_name() -> str:
     return line.partition(":")[2].strip() if line else platform.processor() or platform.machine()
 
 
-def _gpu_name() -> str | None:
+def gpu_name() -> str | None:
     driver, device, name = nvidia_driver(), ctypes.c_int(), ctypes.create_string_buffer(256)
     if driver is None or driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
         return None

@@ -28,6 +28,7 @@ def gpu(monkeypatch, cache):
     for name, module in modules.items():
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setattr(machine, "nvidia_driver", lambda: "simulated")
+    monkeypatch.setattr(machine, "gpu_name", lambda: gpu.name)
     yield gpu
     gc.collect()
     assert gpu.violations == []

@@ -61,6 +61,7 @@ def runtime(monkeypatch):
     )
     state.install = lambda: monkeypatch.setitem(sys.modules, "onnxruntime", simulated)
     monkeypatch.setattr(machine, "nvidia_driver", lambda: "simulated")
+    monkeypatch.setattr(machine, "gpu_name", lambda: "Simulated GPU")
     for name in ("tensorrt", "tensorrt_rtx"):
         monkeypatch.setitem(sys.modules, name, None)
     return state

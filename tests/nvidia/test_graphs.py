@@ -12,9 +12,10 @@ from xcad.errors import BackendError
 
 onnx = pytest.importorskip("onnx")
 
-# Operators that TensorRT 10.3's parser supports with static shapes. Check its list before adding one.
+# Operators that TensorRT 10.3's parser supports with static shapes. Check its source before adding one: it turns
+# LogSoftmax and ReduceLogSumExp into forms that overflow.
 FLOOR = """
-    Add ArgMax BatchNormalization Cast Concat Conv Equal Exp Expand Gather Gemm LogSoftmax MatMul MaxPool Min Mul
+    Add ArgMax BatchNormalization Cast Concat Conv Equal Exp Expand Gather Gemm Log MatMul MaxPool Min Mul
     ReduceMax ReduceMean ReduceSum Relu Reshape Resize Sigmoid Slice Softmax Split Squeeze Sub Tanh Transpose Unsqueeze
 """
 Type = onnx.TensorProto
@@ -40,11 +41,19 @@ def test_graphs_keep_to_the_floor(bundle, graph, precision):
     assert {node.op_type for node in model.graph.node if "pixels" in node.input} <= {"Cast"}  # all that uint8 may do
 
 
+@every_graph
+def test_a_log_is_only_taken_of_a_sum(bundle, graph, precision):
+    """A masked choice has probability 0, and its log would turn every score into NaN."""
+    nodes = onnx.load(bundle.graph(graph, precision), load_external_data=False).graph.node
+    sums = {node.output[0] for node in nodes if node.op_type == "ReduceSum"}
+    assert {node.input[0] for node in nodes if node.op_type == "Log"} <= sums
+
+
 @pytest.mark.parametrize("graph", GRAPHS)
 def test_fp16_graphs_compute_in_fp16_but_not_their_softmax_or_masks(bundle, graph):
     model, types = inferred(bundle, graph, "fp16")
     for node in model.graph.node:
-        if node.op_type in ("Softmax", "LogSoftmax", "ArgMax", "Exp"):
+        if node.op_type in ("Softmax", "Log", "ArgMax", "Exp"):
             assert types[node.input[0]].elem_type == Type.FLOAT
         if node.op_type in ("Conv", "Gemm"):
             assert types[node.output[0]].elem_type == Type.FLOAT16

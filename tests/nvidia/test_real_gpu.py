@@ -11,7 +11,7 @@ from xcad import known_answer, machine
 from xcad.backends.selection import Request, open_backend
 from xcad.drawing import draw_lesion
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(machine.describe_machine()["gpu"] is None, reason="no NVIDIA GPU")]
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(machine.gpu_name() is None, reason="no NVIDIA GPU")]
 
 IMAGES = [draw_lesion(seed)[0] for seed in range(8)]
 

@@ -213,9 +213,10 @@ def test_an_unwritable_cache_is_a_warning_at_run_time_and_an_error_ahead_of_time
     assert "can't be stored" in str(ahead.exception)
 
 
-def test_the_doctor_notices_a_cached_engine_gone_wrong(gpu, monkeypatch):
-    monkeypatch.setattr(doctor, "describe_machine", lambda: {"jetson": None})
+def test_the_doctor_notices_a_cached_engine_gone_wrong(gpu):
     assert "tensorrt  ok (fp16)" in CliRunner().invoke(doctor.app, []).stdout
+    gpu.refuse_capture = True
+    assert json.loads(CliRunner().invoke(doctor.app, ["--json"]).stdout)["backends"][0]["cuda_graph"] is False
     gpu.tensorrt._faults["features"] = lambda sound: sound / 2
     checked = CliRunner().invoke(doctor.app, [])
     assert checked.exit_code == 1 and "tensorrt  failed" in checked.stdout

@@ -93,6 +93,8 @@ def test_a_large_jpeg_decoded_small_gives_the_full_decode_s_diagnosis(diagnoser,
         (np.zeros((450, 600, 3), np.uint8), "blank"),
         (np.full((450, 600, 3), 255, np.uint8), "blank"),
         (np.full((450, 600, 3), (255, 0, 0), np.uint8), "blank"),
+        (np.random.default_rng(0).normal(240, 3, (480, 640, 3)).astype(np.uint8), "blank"),
+        (draw_lesion()[0] // 16, "blank"),
         (draw_lesion(size=(84, 63))[0], "too_small"),
     ],
 )

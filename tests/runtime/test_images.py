@@ -81,7 +81,31 @@ def test_deep_pictures_keep_their_contrast(format, grey, bits):
     expected = SMALL[..., [0, 0, 0]] if grey else SMALL
     deep = np.rint(expected / 255 * (2**bits - 1)).astype(np.uint16)
     content = cv2.imencode(format, deep[..., 0] if grey else deep[..., ::-1])[1].tobytes()
-    assert np.abs(xcad.load_image(content) - expected.astype(int)).max() <= 1
+    for source in (content, Image.open(io.BytesIO(content))):
+        assert np.abs(xcad.load_image(source) - expected.astype(int)).max() <= 1
+
+
+def test_a_deep_picture_is_turned_upright_too():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    chunk = b"eXIf" + exif.tobytes().removeprefix(b"Exif\0\0")
+    chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    content = cv2.imencode(".png", np.rot90(SMALL)[..., ::-1] * np.uint16(257))[1].tobytes()
+    assert np.array_equal(xcad.load_image(content[:33] + chunk + content[33:]), SMALL)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+@given(share=st.floats(0.1, 0.8))
+def test_a_half_copied_file_that_ends_in_zeros_is_never_read(lesion, format, share):
+    content = encoded(lesion[100:300, 200:400], format)
+    with pytest.raises(xcad.ImageError):
+        xcad.load_image(content[: int(len(content) * share)].ljust(len(content), b"\0"))
+
+
+def test_padding_after_a_whole_jpeg_does_no_harm():
+    content = encoded(SMALL, "JPEG")
+    assert np.array_equal(xcad.load_image(content + bytes(5000)), xcad.load_image(content))
+    assert xcad.load_image(content).flags.writeable
 
 
 def test_each_kind_of_bad_file_has_its_code(tmp_path):
@@ -91,7 +115,7 @@ def test_each_kind_of_bad_file_has_its_code(tmp_path):
     assert code_of(b"") == "empty_file"
     assert code_of(b"a letter, not a picture") == "not_an_image"
     assert code_of(encoded(SMALL, "JPEG")[:-400]) == "damaged_image"
-    assert code_of(None) == "unreadable_image"
+    assert code_of(None, channels="bgr") == "unreadable_image"
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

@@ -78,6 +78,14 @@ def test_a_folder_gets_a_picture_for_each_image_and_can_be_run_again(command, le
         assert [result["status"] for result in results] == ["ok"] * 4
         assert files_under(out) == [f"{name}.xcad.png" for name in names]
     assert np.asarray(Image.open(out / "a.JPG.xcad.png")).std() > 30
+    assert "not a photograph" in command("xcad-infer", out / "a.JPG.xcad.png", status=1).stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="closes a descriptor between fork and exec")
+def test_a_closed_stream_does_not_spill_into_the_other(command, lesion_file):
+    done = command("xcad-infer", lesion_file, "absent.jpg", "--json", status=1, preexec_fn=lambda: os.close(2))
+    assert [result["status"] for result in results_of(done)] == ["ok", "error"]
+    command("xcad-infer", lesion_file, preexec_fn=lambda: os.close(1))
 
 
 def test_a_picture_that_cannot_be_written_fails_the_run_but_not_the_diagnosis(command, lesion_file, tmp_path):

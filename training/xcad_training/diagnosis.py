@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from xcad.errors import DataError
 from xcad.taxonomy import Taxonomy
-from xcad_training.layers import LstmCell, masked
+from xcad_training.layers import LstmCell, log_softmax, masked
 from xcad_training.recipe import DiagnosisNetworkOptions
 
 # ImageNet's mean and spread, one pair for all channels: the uint8 image is then already the INT8 encoder's input.
@@ -85,7 +85,7 @@ class TaxonomyDecoder(nn.Module):
         previous = self.embedding(nodes).expand(len(features), -1, -1)
         hidden, memory = self.lstm(torch.cat([previous, self.dropout(context)], -1), hidden, memory)  # eq. 2
         logits = masked(self.w_o(self.dropout(hidden)), legal)
-        return Decision(logits.log_softmax(-1), alpha, hidden, memory)  # eq. 3, over the legal children
+        return Decision(log_softmax(logits), alpha, hidden, memory)  # eq. 3, over the legal children
 
 
 class Diagnosis(NamedTuple):

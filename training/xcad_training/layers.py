@@ -11,6 +11,12 @@ def masked(logits: Tensor, allowed: Tensor) -> Tensor:
     return logits.float() + (1 - allowed) * _FORBIDDEN
 
 
+def log_softmax(logits: Tensor) -> Tensor:
+    """Spelled out, because TensorRT takes the log of a softmax, which is -inf for whatever is masked."""
+    shifted = logits - logits.amax(-1, keepdim=True)
+    return shifted - shifted.exp().sum(-1, keepdim=True).log()
+
+
 class LstmCell(nn.Module):
     """Barata's eq. 2. `torch.nn.LSTMCell` takes neither a batch of rows nor gates computed ahead."""
 

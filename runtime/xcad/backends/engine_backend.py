@@ -25,6 +25,7 @@ class EngineBackend:
         self.info = info
         self.device = CudaDevice()
         self.engines: dict[str, Engine] = {}
+        self.captured = False  # whether the last program became a CUDA graph
 
     def allocate(self, buffer: int, size: int) -> None:
         with self.device.current():
@@ -49,6 +50,7 @@ class EngineBackend:
             except BackendError as error:
                 logger.warning("CUDA graph capture failed, so each step is enqueued by itself: %s", str(error))
                 launch = enqueue
+            self.captured = launch is not enqueue
 
         def run() -> None:
             with self.device.current():

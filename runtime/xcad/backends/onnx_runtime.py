@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xcad import machine
 from xcad.backends.protocol import ALIGNMENT, BackendInfo, Bytes, Call, Program
 from xcad.bundle import GRAPHS, Bundle, Precision
 from xcad.errors import BackendError, XcadError
@@ -124,12 +125,14 @@ class CudaBackend(_Sessions):
 
     def __init__(self, bundle: Bundle, precision: Precision) -> None:
         ort = import_onnxruntime()
-        if _CUDA not in ort.get_available_providers():
-            raise BackendError(f"this ONNX Runtime has no CUDA provider: {INSTALL_GPU}", "backend_unavailable")
-        if hasattr(ort, "preload_dlls"):  # since 1.21; finds the CUDA libraries that pip installed
-            with redirect_stdout(io.StringIO()):  # it prints what it can't find, which would corrupt --json
+        with redirect_stdout(io.StringIO()):  # it prints what it can't find, which would corrupt --json
+            if hasattr(ort, "preload_dlls"):  # since 1.21; finds the CUDA libraries that pip installed
                 ort.preload_dlls()
-        super().__init__(bundle, precision, 1, [(_CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})])
+            if _CUDA not in ort.get_available_providers():
+                raise BackendError(f"this ONNX Runtime has no CUDA provider: {INSTALL_GPU}", "backend_unavailable")
+            if machine.gpu_name() is None:
+                raise BackendError("CUDA finds no usable GPU: try nvidia-smi", "backend_unavailable")
+            super().__init__(bundle, precision, 1, [(_CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})])
         # Without its libraries it falls back to the CPU and raises nothing; only the session tells.
         if any(_CUDA not in session.get_providers() for session in self._sessions.values()):
             raise BackendError(f"ONNX Runtime can't load CUDA or cuDNN: {INSTALL_GPU}", "backend_unavailable")

@@ -73,7 +73,7 @@ def _open(name: BackendChoice, bundle: Bundle, request: Request) -> Backend:
     if machine.nvidia_driver() is None:
         raise BackendError(
             f"the {name} backend needs an NVIDIA GPU, and no driver was found. "
-            "Install NVIDIA's driver (on a Jetson, JetPack), or use the cpu backend",
+            "Install NVIDIA's driver (on a Jetson, JetPack), or use the cpu backend, in int8 or fp32",
             "backend_unavailable",
         )
     if name == "cuda":

@@ -3,6 +3,7 @@
 import gc
 import io
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -37,6 +38,9 @@ def make_app(description: str | None = None) -> typer.Typer:
 
 def run(app: typer.Typer) -> None:
     """Run a command, turning each expected failure into one line and an exit status."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, or a program with no console
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end the run

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from xcad import known_answer
+from xcad.backends.engine_backend import EngineBackend
 from xcad.backends.engine_cache import engine_folder
 from xcad.backends.selection import PRECISIONS, PrecisionChoice, Request, default_threads, open_backend
 from xcad.bundle import DEFAULT_MODEL, Bundle
@@ -83,11 +84,12 @@ def _check_model(model: str, request: Request) -> dict[str, Any]:
 def _check_backend(bundle: Bundle, request: Request) -> dict[str, Any]:
     precision = PRECISIONS[request.backend][0] if request.precision == "auto" else request.precision
     entry: dict[str, Any] = {"name": request.backend, "precision": precision, "state": "ok"}
-    entry |= dict.fromkeys(("reason", "difference", "engines_sha256"))
+    entry |= dict.fromkeys(("reason", "difference", "engines_sha256", "cuda_graph"))
     try:
         with closing(open_backend(bundle, request)) as backend:
             entry["engines_sha256"] = backend.info.engines_sha256
             entry["difference"] = known_answer.check(bundle, backend)
+            entry["cuda_graph"] = backend.captured if isinstance(backend, EngineBackend) else None
     except BackendError as error:
         # Whoever names their engines is asking for them to be proved.
         optional = error.code == "backend_unavailable" and request.engines is None and request.rebuild

@@ -85,7 +85,8 @@ def infer(
     if counts["ok"] and not as_json:
         typer.echo(f"{SCORES_NOTICE}\n{RESEARCH_NOTICE}")
     if len(jobs) > 1:
-        complain(f"{counts['ok']} diagnosed, {counts['unsuitable']} unsuitable, {counts['error']} failed.")
+        unwritten = f"; {counts['unwritten']} without a picture" if counts["unwritten"] else ""
+        complain(f"{counts['ok']} diagnosed, {counts['unsuitable']} unsuitable, {counts['error']} failed{unwritten}.")
     raise typer.Exit(FAILED if counts["error"] or counts["unwritten"] else UNSUITABLE if counts["unsuitable"] else 0)
 
 
@@ -98,7 +99,7 @@ def _process(diagnoser: Diagnoser, out: Path | None, force: bool, job: Job) -> t
 
     path = out / f"{job.output}{OUTPUT_MARK}png"
     try:
-        write_atomically(path, explanation_png(result, read_pixels(job.path, min_side=PANEL), Path(job.path).name))
+        write_atomically(path, explanation_png(result, read_pixels(job.path, min_side=PANEL), job.path))
     except (OSError, XcadError) as error:
         return result, f"{path}: can't be written: {getattr(error, 'strerror', error)}"
     return result, None

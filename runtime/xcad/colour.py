@@ -1,0 +1,64 @@
+"""From any colour mode, depth and profile to 8-bit sRGB."""
+
+import io
+from typing import IO, Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from xcad.errors import ImageError
+from xcad.preprocessing import Pixels
+
+
+def is_deep_colour(image: Image.Image) -> bool:
+    return (
+        image.mode in ("RGB", "RGBA")
+        and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+        and image.format != "BMP"
+    )
+
+
+def decode_deep_colour(file: IO[bytes], image: Image.Image) -> Image.Image:
+    """Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit picture nearly black."""
+    file.seek(0)
+    content = np.frombuffer(file.read(), np.uint8)
+    shallow = ImageOps.exif_transpose(image)  # it also proves the file whole
+    deep = cv2.imdecode(content, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)  # upright too
+    if deep is None or deep.shape[1::-1] != shallow.size:
+        raise ImageError("this kind of 16-bit colour file can't be read: save it with 8 bits")
+    picture = Image.fromarray(_to_eight_bits(deep[..., ::-1]))
+    if shallow.mode == "RGBA":
+        picture.putalpha(shallow.getchannel("A"))
+    picture.info["icc_profile"] = shallow.info.get("icc_profile")
+    return picture
+
+
+def to_srgb(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_to_eight_bits(np.asarray(image)))
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    if image.mode not in ("RGB", "CMYK"):
+        image = image.convert("RGB")
+    if profile:
+        image = _apply_profile(image, profile)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return image if alpha is None else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+
+
+def _to_eight_bits(values: NDArray[Any]) -> Pixels:
+    """Scale by the bits in use, so that a 12-bit picture in a 16-bit file keeps its contrast."""
+    white = 2 ** max(int(values.max()), 1).bit_length() - 1
+    return np.asarray(cv2.convertScaleAbs(values.clip(0), alpha=255 / white), np.uint8)
+
+
+def _apply_profile(image: Image.Image, profile: bytes) -> Image.Image:
+    from PIL import ImageCms  # most files have no profile, and start-up shouldn't pay for those that do
+
+    source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+    if source.profile.xcolor_space.strip() != image.mode:  # a grey profile, or one left over from a conversion
+        return image
+    return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), image.mode, "RGB").apply(image)
