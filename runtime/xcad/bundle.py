@@ -91,9 +91,7 @@ def _locate(model: str | os.PathLike[str]) -> Path:
     shipped = {manifest.parent.name: manifest.parent for manifest in _SHIPPED.glob(f"*/{MANIFEST}")}
     if isinstance(model, str) and model.lower() in shipped:
         return shipped[model.lower()]
-    if isinstance(model, str | os.PathLike) and os.path.isfile(
-        Path(model) / MANIFEST
-    ):  # unlike Path.is_file, it never raises
+    if isinstance(model, str | os.PathLike) and os.path.isfile(Path(model) / MANIFEST):
         return Path(model).absolute()
     raise BundleError(f"{model} is neither a shipped model ({', '.join(sorted(shipped))}) nor a folder with {MANIFEST}")
 

@@ -95,7 +95,8 @@ def _decode(source: IO[bytes] | Image.Image, min_side: int | None) -> Pixels:
     try:
         image = source if isinstance(source, Image.Image) else Image.open(source, formats=FORMATS)
         _check_pixels(*image.size)
-        if isinstance(image, ImageFile.ImageFile) and image.tile and image.fp is not None:  # not decoded yet
+        # Still encoded: a WebP has no tiles until it is decoded, and the others have none afterwards.
+        if isinstance(image, ImageFile.ImageFile) and image.fp is not None and (image.tile or image.format == "WEBP"):
             _check_ending(image.fp, image.format)
             if is_deep_colour(image):
                 return np.asarray(to_srgb(decode_deep_colour(image.fp, image)))
@@ -122,7 +123,7 @@ def _check_ending(file: IO[bytes], format: str | None) -> None:
         whole = file.read().rfind(b"\xff\xd9") >= 0  # Pillow has read past the header, with any thumbnail's end marker
     elif format == "WEBP":
         file.seek(0)
-        whole = not file.read().endswith(bytes(64))
+        whole = not file.read().endswith(bytes(256))
     else:
         return
     if not whole:
