@@ -106,7 +106,12 @@ def _feed_pixels_directly(graph: onnx.GraphProto, scaled_pixels: str) -> None:
     """Scaling the image to floats and quantising those gives back the image, so skip both."""
     quantise = next(node for node in graph.node if node.op_type == "QuantizeLinear" and node.input[0] == scaled_pixels)
     skipped = _ancestors(graph, quantise.output[0])
-    nodes = [helper.make_node("Transpose", ["pixels"], quantise.output, "planes", perm=[0, 3, 1, 2])]
+    nodes, source = [], "pixels"
+    for node in reversed(skipped.values()):
+        if node.op_type in ("Slice", "Transpose"):  # these only move pixels, which they can do as bytes
+            node.input[0], source = source, node.output[0]
+            nodes.append(node)
+    nodes[-1].output[0] = quantise.output[0]
     nodes += [node for node in graph.node if node.name not in skipped]
     used = {name for node in nodes for name in node.input}
     constants = [tensor for tensor in graph.initializer if tensor.name in used]

@@ -21,10 +21,12 @@ PIXEL_SCALE = 1 / 58
 class Encoder(nn.Module):
     """A timm backbone whose stride-16 features are joined by the context in its stride-32 ones."""
 
-    def __init__(self, name: str, depth: int, pretrained: bool) -> None:
+    def __init__(self, options: DiagnosisNetworkOptions, pretrained: bool) -> None:
         super().__init__()
+        name, depth, self.inset = options.encoder, options.depth, options.inset
+        extras: dict[str, Any] = {"drop_path_rate": options.drop_path} if options.drop_path else {}
         try:
-            backbone: Any = timm.create_model(name, pretrained=pretrained, features_only=True, out_indices=(-2, -1))
+            backbone: Any = timm.create_model(name, pretrained, features_only=True, out_indices=(-2, -1), **extras)
         except (RuntimeError, OSError) as error:
             raise DataError(f"can't create the encoder {name!r}: {error}") from error
         if (strides := backbone.feature_info.reduction()) != [16, 32]:
@@ -38,7 +40,7 @@ class Encoder(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """uint8 [B, H, W, 3] to the descriptors x, [B, L, D]."""
         scaled = (pixels.to(next(self.parameters()).dtype) - PIXEL_ZERO) * PIXEL_SCALE
-        fine, coarse = self.backbone(scaled.permute(0, 3, 1, 2))
+        fine, coarse = self.backbone(scaled[:, self.inset :, self.inset :].permute(0, 3, 1, 2))
         joined: Tensor = self.fine(fine) + functional.interpolate(self.coarse(coarse), scale_factor=2)
         return joined.relu().permute(0, 2, 3, 1).flatten(1, 2)
 
@@ -102,7 +104,7 @@ class DiagnosisNetwork(nn.Module):
     def __init__(self, options: DiagnosisNetworkOptions, taxonomy: Taxonomy, pretrained: bool = False) -> None:
         super().__init__()
         self.taxonomy = taxonomy
-        self.encoder = Encoder(options.encoder, options.depth, pretrained)
+        self.encoder = Encoder(options, pretrained)
         self.decoder = TaxonomyDecoder(options, len(taxonomy.nodes))
         for name in ("nodes", "parents", "legal"):
             table = np.stack([getattr(level, name) for level in taxonomy.levels])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from sklearn.metrics import recall_score, roc_auc_score
@@ -11,7 +12,7 @@ from xcad.errors import DataError
 from xcad_training.augmentation import augment
 from xcad_training.diagnosis import DiagnosisNetwork
 from xcad_training.images import Images
-from xcad_training.losses import TaxonomyLoss
+from xcad_training.losses import TaxonomyLoss, stray_attention
 from xcad_training.recipe import Recipe
 from xcad_training.stage import Batch, Stage
 
@@ -38,13 +39,16 @@ class DiagnosisTraining(Stage):
         early = self.recipe.diagnosis.early_sizes
         size = min((size for size, end in early.items() if progress < end), default=self.recipe.size)
         chosen = random.choice(len(self.chances), self.schedule.batch, p=self.chances)
-        pixels = np.stack([augment(self.train_images.pixels[index], size, random) for index in chosen])
-        return torch.from_numpy(pixels), torch.from_numpy(self.train_images.labels[chosen])
+        images, options = self.train_images, self.recipe.diagnosis.augmentation
+        layered = (cv2.merge([images.pixels[index], images.outlines[index]]) for index in chosen)
+        pixels, outlines = zip(*(augment(np.asarray(image), size, options, random) for image in layered), strict=True)
+        return tuple(map(torch.from_numpy, (np.stack(pixels), np.stack(outlines), images.labels[chosen])))
 
     def loss(self, batch: Batch) -> Tensor:
-        pixels, labels = batch
-        loss: Tensor = self.criterion(self.network(pixels).log_nodes, labels)
-        return loss
+        pixels, outlines, labels = batch
+        diagnosis = self.network(pixels)
+        loss: Tensor = self.criterion(diagnosis.log_nodes, labels)
+        return loss + self.recipe.diagnosis.outline_weight * stray_attention(diagnosis.attention, outlines)
 
     def val_dataloader(self) -> Any:
         return torch.utils.data.DataLoader(self.val_images.pixels, self.schedule.batch)  # type: ignore[arg-type]

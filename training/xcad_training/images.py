@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xcad.errors import DataError
-from xcad.preprocessing import Pixels, Preprocessing
+from xcad.preprocessing import Pixels, Preprocessing, squash
 from xcad.taxonomy import Taxonomy
-from xcad_training.datasets import Sample
+from xcad_training.datasets import Sample, read_named
 
 
 @dataclass(frozen=True)
 class Images:
     pixels: Pixels  # [N, size, size, 3]
     labels: NDArray[np.int64]  # positions among the taxonomy's leaves
+    outlines: Pixels  # [N, size, size]
 
 
 def leaf_labels(samples: Sequence[Sample], taxonomy: Taxonomy) -> NDArray[np.int64]:
@@ -28,7 +29,17 @@ def preprocessed(samples: Iterable[Sample], preprocessing: Preprocessing) -> Ite
     return (preprocessing.apply(sample.pixels(preprocessing.decode_size)) for sample in samples)
 
 
+def load_outlines(samples: Sequence[Sample], size: int) -> Pixels:
+    """[N, size, size], 255 inside the lesion. An image without an outline is inside everywhere."""
+    outlines = np.full((len(samples), size, size), 255, np.uint8)
+    for row, sample in zip(outlines, samples, strict=True):
+        if sample.outline is not None:
+            row[:] = squash(read_named(sample.outline), size)[..., 0]
+    return outlines
+
+
 def load_images(samples: Sequence[Sample], taxonomy: Taxonomy, preprocessing: Preprocessing) -> Images:
     labels = leaf_labels(samples, taxonomy)
     image = np.dtype((np.uint8, (preprocessing.size, preprocessing.size, 3)))
-    return Images(np.fromiter(preprocessed(samples, preprocessing), image, len(samples)), labels)
+    pixels = np.fromiter(preprocessed(samples, preprocessing), image, len(samples))
+    return Images(pixels, labels, load_outlines(samples, preprocessing.size))

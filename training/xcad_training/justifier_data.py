@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from xcad_training.datasets import Sample
-from xcad_training.images import load_images
+from xcad_training.images import preprocessed
 from xcad_training.model import Model
 from xcad_training.storage import load_state, save_state
 
@@ -47,7 +47,7 @@ def _run_frozen(model: Model, samples: Sequence[Sample]) -> dict[str, Tensor]:
     decisions = torch.empty(len(samples), len(model.taxonomy.leaves))
     for start in tqdm(range(0, len(samples), _BATCH), "Caching features"):
         rows = slice(start, start + _BATCH)
-        pixels = load_images(samples[rows], model.taxonomy, model.recipe.preprocessing).pixels
+        pixels = np.stack(list(preprocessed(samples[rows], model.recipe.preprocessing)))
         diagnosis = network(torch.from_numpy(pixels).to(device))
         features[rows], decisions[rows] = diagnosis.features, diagnosis.log_nodes[:, model.taxonomy.leaves].exp()
     network.cpu()

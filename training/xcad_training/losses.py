@@ -1,5 +1,7 @@
 """The diagnosis network's loss. Equation numbers are Barata 2020's."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -31,3 +33,9 @@ class TaxonomyLoss(nn.Module):
         cross_entropy = functional.nll_loss(log_leaves, labels)  # eq. 8: a leaf's log is the sum over its steps
         distance = 1 - functional.cosine_similarity(log_leaves.exp() @ self.paths, self.paths[labels])  # eq. 11
         return cross_entropy + self.hierarchical_weight * distance.mean()  # eq. 10
+
+
+def stray_attention(attention: Tensor, outlines: Tensor) -> Tensor:
+    """The mean share of the maps [B, levels, rows, L] on cells that the outlines [B, H, W] don't touch. Not in the paper."""
+    touched = functional.adaptive_avg_pool2d(outlines.float(), math.isqrt(attention.shape[-1])).flatten(1) > 0
+    return (attention * ~touched[:, None, None]).sum(-1).mean()

@@ -14,6 +14,8 @@ MAX_FILE_BYTES = 2**20
 
 Size = Annotated[int, Field(gt=0, le=2048, multiple_of=32)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Chance = Annotated[float, Field(ge=0, le=1)]
+Area = Annotated[float, Field(ge=0.1, le=2)]
 
 
 class _Section(BaseModel):
@@ -36,12 +38,15 @@ class LexiconEntries(_Section):
 
 class DiagnosisNetworkOptions(_Section):
     encoder: str
+    # Padded strides centre a ResNet's cell on its top left pixel. Skipping half a cell puts the maps where they belong.
+    inset: Annotated[int, Field(ge=0, lt=16)] = 0
     depth: PositiveInt = 256  # D
     hidden: PositiveInt = 256  # P
     embedding: PositiveInt = 50  # M
     channel_reduction: PositiveInt = 2  # r
     attention: PositiveInt = 64
     dropout: Share = 0.3
+    drop_path: Share = 0.0  # stochastic depth in the encoder
 
 
 class Schedule(_Section):
@@ -53,12 +58,24 @@ class Schedule(_Section):
     validate_every: PositiveInt = 4
 
 
+class Augmentation(_Section):
+    area: tuple[Area, Area] = (0.5, 1.0)  # of a crop, against the frame's
+    tint: Share = 0.03  # the largest change in one colour channel
+    # The share of images that get each of these:
+    rotation: Chance = 0.0
+    artefacts: Chance = 0.0  # ink marks, a ruler and a dark surround, each drawn apart
+    compression: Chance = 0.0
+    erasing: Chance = 0.0
+
+
 class DiagnosisStage(Schedule):
     network: DiagnosisNetworkOptions
+    augmentation: Augmentation = Augmentation()
     pretrained: bool = True
     frozen: list[str] = []  # the backbone's layers that keep their pretrained weights
     early_sizes: dict[Size, Share] = {}  # a smaller image size, and the share of the run after which it ends
     hierarchical_weight: NonNegativeFloat = 1.0
+    outline_weight: NonNegativeFloat = 0.0  # of a loss on attention that falls outside the lesion's outline
 
 
 class JustifierOptions(_Section):
