@@ -36,6 +36,6 @@ class TaxonomyLoss(nn.Module):
 
 
 def stray_attention(attention: Tensor, outlines: Tensor) -> Tensor:
-    """The mean share of the maps [B, levels, rows, L] on cells that the outlines [B, H, W] don't touch. Not in the paper."""
+    """Not in the paper: the mean share of the maps [B, levels, rows, L] on cells clear of the outlines [B, H, W]."""
     touched = functional.adaptive_avg_pool2d(outlines.float(), math.isqrt(attention.shape[-1])).flatten(1) > 0
     return (attention * ~touched[:, None, None]).sum(-1).mean()
