@@ -6,14 +6,13 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from xcad.errors import XcadError
+from xcad.extras import needs_extra as needs_extra
 from xcad.log import logger
 
 FAILED, WRONG_CALL, UNSUITABLE = 1, 2, 3
@@ -66,11 +65,3 @@ def complain(message: str) -> None:
 def printable(text: str) -> str:
     """One line that can't steer a terminal, whatever a file's name holds."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise XcadError(f'{error.name} is missing. In xcad\'s source folder, run: pip install ".[{extra}]"') from error
