@@ -1,6 +1,7 @@
 """A model on disk: a folder of graphs and weights, described by `manifest.json`."""
 
 import hashlib
+import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from xcad.errors import BundleError, DataError
-from xcad.lexicon import Lexicon
+from xcad.lexicon import SILENT, Lexicon
 from xcad.preprocessing import Preprocessing
 from xcad.taxonomy import Taxonomy
 
@@ -40,8 +41,11 @@ class Bundle:
             self.grid: tuple[int, ...] = tuple(manifest["grid"])
             self.preprocessing = Preprocessing(**manifest["preprocessing"])
             self.taxonomy = Taxonomy(manifest["taxonomy"])
-            self.lexicon = Lexicon(manifest["lexicon"])
-            self.tensors: dict[str, dict[str, Any]] = {graph: manifest["graphs"][graph]["tensors"] for graph in GRAPHS}
+            self.justifies = manifest["lexicon"] is not None
+            self.lexicon = Lexicon(manifest["lexicon"] or SILENT)
+            self.networks = [network_graphs(fold) for fold in range(manifest.get("folds", 1))]
+            self.graphs = [*itertools.chain(*self.networks), *(GRAPHS[2:] if self.justifies else ())]
+            self.tensors: dict[str, dict[str, Any]] = {name: manifest["graphs"][name]["tensors"] for name in self.graphs}
         except (KeyError, TypeError, DataError) as error:
             raise BundleError(f"{self.folder / MANIFEST} is incomplete ({error!r}). {_REMEDY}") from error
 
@@ -68,6 +72,12 @@ class Bundle:
 
     def _graph_files(self, graph: str, precision: Precision) -> list[str]:
         return list(self.manifest["graphs"][graph]["files"][precision])
+
+
+def network_graphs(fold: int) -> tuple[str, str]:
+    """The names of one diagnosis network's encoder and step. A model trained in k folds has k networks."""
+    suffix = f"-{fold + 1}" if fold else ""
+    return f"encoder{suffix}", f"taxonomy_step{suffix}"
 
 
 def file_sha256(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,10 @@ from xcad.bundle import Bundle
 from xcad.errors import BackendError
 from xcad.lexicon import BOUNDARY
 from xcad.preprocessing import Pixels
+from xcad.taxonomy import Taxonomy
+from xcad.views import VIEWS, log_mean, turn, upright
+
+Floats = NDArray[np.float32]
 
 _buffer_numbers = itertools.count()
 
@@ -20,12 +24,18 @@ _buffer_numbers = itertools.count()
 class Outputs:
     """What the networks say of one image, whatever ran them."""
 
-    log_nodes: NDArray[np.float32]  # [nodes] the log of each node's own probability
-    attention: NDArray[np.float32]  # [levels, rows, cells]
-    pointing: NDArray[np.float32]  # [cells]
-    findings: NDArray[np.float32]  # [values] the probabilities of every attribute's values, in the lexicon's order
+    log_nodes: Floats  # [nodes] the log of each node's own probability
+    attention: Floats  # [levels, rows, cells]
+    pointing: Floats  # [cells]
+    findings: Floats  # [values] the probabilities of every attribute's values, in the lexicon's order
     choices: list[int]  # for each attribute, then for the diagnosis, the position of the value that the sentence states
     words: list[int]
+
+    @classmethod
+    def unjustified(cls, log_nodes: Floats, attention: Floats, taxonomy: Taxonomy) -> "Outputs":
+        """For a model that has no justifier."""
+        nothing = np.empty(0, np.float32)
+        return cls(log_nodes, attention, nothing, nothing, [int(log_nodes[taxonomy.leaves].argmax())], [])
 
 
 class _Buffer:
@@ -59,43 +69,59 @@ def _as_next(state: dict[str, Slot]) -> dict[str, Slot]:
     return {f"next_{name}": slot for name, slot in state.items()}
 
 
+class _Verdict(NamedTuple):
+    """Where one diagnosis network leaves its outputs."""
+
+    features: Slot
+    log_nodes: Slot
+    attention: list[Slot]
+
+
 class Decoder:
-    """Decodes one image at a time. State alternates between two places, so no output aliases an input."""
+    """Decodes one image at a time. State alternates between two places, so no output aliases an input.
 
-    def __init__(self, bundle: Bundle, backend: Backend) -> None:
-        self._bundle, self._backend = bundle, backend
-        buffers = self._image, self._constants, self._work, self._results = [_Buffer(bundle) for _ in range(4)]
+    With several views or folds the list is cut in two, and their mean is taken on the host in between.
+    """
+
+    def __init__(self, bundle: Bundle, backend: Backend, views: int = 1) -> None:
+        self._bundle, self._backend, self._views = bundle, backend, VIEWS[:views]
+        buffers = [_Buffer(bundle) for _ in range(5)]
+        self._image, self._constants, self._work, self._results, self._mean = buffers
         self.calls: list[Call] = []
-        features = self._plan_diagnosis()
-        self._plan_justification(features)
+        pixels = self._image.place("encoder", "pixels")
+        self._verdicts = [self._plan_diagnosis(pixels, *graphs) for graphs in bundle.networks]
+        self._averaged, diagnosing = views * len(self._verdicts) > 1, len(self.calls)
+        if bundle.justifies:
+            features, log_nodes, _ = self._verdicts[0]
+            mean = self._mean.place("justify", "log_nodes") if self._averaged else {"log_nodes": log_nodes}
+            self._plan_justification({"features": features, **mean})
         for buffer in buffers:
-            backend.allocate(buffer.number, buffer.size)
-            backend.upload(buffer.number, buffer.content())
-        self._run = backend.bind(self.calls)
+            if buffer.size:
+                backend.allocate(buffer.number, buffer.size)
+                backend.upload(buffer.number, buffer.content())
+        self._run = backend.bind(self.calls[:diagnosing] if self._averaged else self.calls)
+        self._justify = backend.bind(self.calls[diagnosing:]) if self._mean.size else None
 
-    def _plan_diagnosis(self) -> Slot:
-        graph = "taxonomy_step"
-        encoded = self._work.place("encoder", "features", "pooled")
-        state = self._work.place("encoder", "hidden", "memory")
-        self.calls.append(Call("encoder", self._image.place("encoder", "pixels"), encoded | state))
+    def _plan_diagnosis(self, pixels: dict[str, Slot], encoder: str, graph: str) -> _Verdict:
+        encoded = self._work.place(encoder, "features", "pooled")
+        state = self._work.place(encoder, "hidden", "memory")
+        self.calls.append(Call(encoder, pixels, encoded | state))
         state |= self._constants.hold(graph, log_nodes=0)
         places = [self._work.place(graph, "hidden", "memory") | self._results.place(graph, "log_nodes") for _ in "AB"]
-        self._attention = []
+        maps = []
         for level, following in zip(self._bundle.taxonomy.levels, itertools.cycle(places)):
             tables = self._constants.hold(graph, nodes=level.nodes, parents=level.parents, legal=level.legal)
             attention = self._results.place(graph, "attention")
             self.calls.append(Call(graph, encoded | state | tables, _as_next(following) | attention))
-            self._attention.append(attention["attention"])
+            maps.append(attention["attention"])
             state = following
-        self._log_nodes = state["log_nodes"]
-        return encoded["features"]
+        return _Verdict(encoded["features"], state["log_nodes"], maps)
 
-    def _plan_justification(self, features: Slot) -> None:
+    def _plan_justification(self, inputs: dict[str, Slot]) -> None:
         graph = "sentence_step"
         self._justified = self._results.place("justify", "pointing", "findings", "choices")
         context = self._work.place("justify", "gates", "enabled")
         state = self._work.place("justify", "candidates")
-        inputs = {"features": features, "log_nodes": self._log_nodes}
         self.calls.append(Call("justify", inputs, self._justified | context | state))
         state |= self._constants.hold(graph, words=BOUNDARY, lstm=0)
         # The LSTM's state is among the results so that a NaN in it is seen.
@@ -110,9 +136,28 @@ class Decoder:
         self._words = even["words"], odd["words"]
 
     def __call__(self, pixels: Pixels) -> Outputs:
+        if self._averaged:
+            return self._average(pixels)
         self.upload(pixels)
         self._run()
         return self.read()
+
+    def _average(self, pixels: Pixels) -> Outputs:
+        logs, maps = [], []
+        for view in reversed(self._views):  # the upright one last: its features are the justifier's
+            self.upload(turn(pixels, view))
+            self._run()
+            results = self.download()
+            for verdict in self._verdicts:
+                logs.append(verdict.log_nodes.view(results)[0])
+                maps.append(upright(_attention(verdict, results), self._bundle.grid, view))
+        with np.errstate(invalid="ignore"):
+            log_nodes, attention = log_mean(logs), np.mean(maps, axis=0)
+        _check_finite(np.append(log_nodes, attention))
+        if self._justify is not None:
+            self._backend.upload(self._mean.number, log_nodes.view(np.uint8))
+            self._justify()
+        return self._outputs(self.download(), log_nodes, attention)
 
     def upload(self, pixels: Pixels) -> None:
         self._backend.upload(self._image.number, pixels.reshape(-1))
@@ -121,18 +166,24 @@ class Decoder:
         return self._backend.download(self._results.number)
 
     def read(self) -> Outputs:
-        results = self.download()
-        # Small integers are finite as floats too, so one pass checks every slice.
-        if not np.isfinite(results.view(np.float32)).all():
-            raise BackendError("the model gave a non-finite output for this image; try precision fp32", "non_finite")
+        results, verdict = self.download(), self._verdicts[0]
+        return self._outputs(results, verdict.log_nodes.view(results)[0], _attention(verdict, results))
+
+    def _outputs(self, results: Bytes, log_nodes: Floats, attention: Floats) -> Outputs:
+        _check_finite(results.view(np.float32))  # small integers are finite as floats too
+        if not self._bundle.justifies:
+            return Outputs.unjustified(log_nodes, attention, self._bundle.taxonomy)
         newest_first: list[list[int]] = [slot.view(results).tolist() for slot in self._words]
         ended = next((words for words in newest_first if words[0] == BOUNDARY), [])
         pointing, findings, choices = (slot.view(results)[0] for slot in self._justified.values())
-        return Outputs(
-            log_nodes=self._log_nodes.view(results)[0],
-            attention=np.concatenate([slot.view(results) for slot in self._attention]),
-            pointing=pointing,
-            findings=findings,
-            choices=choices.tolist(),
-            words=[word for word in reversed(ended) if word != BOUNDARY],
-        )
+        words = [word for word in reversed(ended) if word != BOUNDARY]
+        return Outputs(log_nodes, attention, pointing, findings, choices.tolist(), words)
+
+
+def _attention(verdict: _Verdict, results: Bytes) -> Floats:
+    return np.concatenate([slot.view(results) for slot in verdict.attention])
+
+
+def _check_finite(values: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise BackendError("the model gave a non-finite output for this image; try precision fp32", "non_finite")

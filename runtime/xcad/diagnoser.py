@@ -18,6 +18,7 @@ from xcad.images import Channels, ImageSource, read_pixels
 from xcad.interpretation import interpret, model_info
 from xcad.result import Result
 from xcad.suitability import objection
+from xcad.views import VIEWS
 
 
 class Diagnoser:
@@ -25,6 +26,7 @@ class Diagnoser:
 
     `threads` is how many CPU threads it may keep busy. With `workers` above 1 they are divided among that many
     concurrent calls, which gives more images a second and each of them later.
+    `views` averages that many flipped and rotated views of each image, for that many times the work.
     `engines` is the folder for TensorRT's engines; with `rebuild=False`, those found there are used or none.
     """
 
@@ -36,6 +38,7 @@ class Diagnoser:
         *,
         threads: int | None = None,
         workers: int = 1,
+        views: int = 1,
         engines: str | os.PathLike[str] | None = None,
         rebuild: bool = True,
     ) -> None:
@@ -44,6 +47,8 @@ class Diagnoser:
             raise XcadError(
                 f"threads and workers must be from 1 to 256, got {threads!r} and {workers!r}", "bad_argument"
             )
+        if not isinstance(views, numbers.Integral) or not 1 <= views <= len(VIEWS):
+            raise XcadError(f"views must be from 1 to {len(VIEWS)}, got {views!r}", "bad_argument")
         self._bundle = Bundle(model)
         request = Request(backend, precision, max(int(threads // workers), 1), engines, rebuild)
         self._backend = open_backend(self._bundle, request)
@@ -53,7 +58,7 @@ class Diagnoser:
         self._free = weakref.finalize(self, self._backend.close)  # a GPU's memory must be freed in order, also unasked
         try:
             for _ in range(self._lanes):
-                self._idle.put(Decoder(self._bundle, self._backend))
+                self._idle.put(Decoder(self._bundle, self._backend, views))
         except BaseException:
             self._free()
             raise

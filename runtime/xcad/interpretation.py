@@ -16,6 +16,7 @@ _UNFLAGGED_MALIGNANT = Notice(
     "unflagged_malignant", "The top diagnosis is malignant, although the score is under the flag's threshold."
 )
 _MAX_LOST_PROBABILITY = 1e-3
+CLOSE_CALL = 0.15  # between the two best diagnoses' probabilities
 
 
 def model_info(bundle: Bundle) -> ModelInfo:
@@ -45,7 +46,7 @@ def _interpret(bundle: Bundle, outputs: Outputs, backend: BackendInfo) -> Result
     findings = _findings(bundle, outputs)
     sentence = join_words(bundle.vocabulary[word] for word in outputs.words)
     facts = {(finding.attribute, finding.value) for finding in findings} | {(DIAGNOSIS, path[-1].code)}
-    if bundle.lexicon.read_back(sentence) != facts:
+    if bundle.justifies and bundle.lexicon.read_back(sentence) != facts:
         raise ValueError("the sentence doesn't state the findings")
 
     malignancy, warnings = None, []
@@ -54,6 +55,9 @@ def _interpret(bundle: Bundle, outputs: Outputs, backend: BackendInfo) -> Result
         malignancy = Malignancy(score, bundle.threshold, score >= bundle.threshold)
         if malignancy.flagged != taxonomy.malignant[best]:
             warnings.append(_FLAGGED_BENIGN if malignancy.flagged else _UNFLAGGED_MALIGNANT)
+    second = sorted(taxonomy.leaves, key=own.__getitem__)[-2]
+    if leaves[best] - own[second] < CLOSE_CALL:
+        warnings.append(_close_call(bundle, taxonomy.leaves[best], second))
     return Result(
         status="ok",
         malignancy=malignancy,
@@ -61,12 +65,17 @@ def _interpret(bundle: Bundle, outputs: Outputs, backend: BackendInfo) -> Result
         probabilities=dict(zip(taxonomy.codes, leaves, strict=True)),
         path=path,
         findings=findings,
-        sentence=sentence,
-        pointing=outputs.pointing.reshape(bundle.grid),
+        sentence=sentence or None,
+        pointing=outputs.pointing.reshape(bundle.grid) if bundle.justifies else None,
         warnings=tuple(warnings),
         model=model_info(bundle),
         backend=backend,
     )
+
+
+def _close_call(bundle: Bundle, *pair: int) -> Notice:
+    names = " and ".join(bundle.taxonomy.nodes[node].name for node in sorted(pair))
+    return Notice("close_call", f"The model can hardly choose between {names}: consider both.")
 
 
 def _step(bundle: Bundle, outputs: Outputs, own: list[float], index: int) -> Step:

@@ -32,7 +32,7 @@ def check(bundle: Bundle, backend: Backend) -> float:
     outputs = Decoder(bundle, backend)(load_image(bundle.file(PICTURE)))
     differences = {
         "probabilities": np.abs(np.exp(outputs.log_nodes) - np.exp(expected["log_nodes"])).max(),
-        "findings": np.abs(outputs.findings - expected["findings"]).max(),
+        "findings": np.abs(outputs.findings - expected["findings"]).max(initial=0),
         "attention maps": np.abs(outputs.attention - expected["attention"]).sum(axis=-1).max() / 2,
         "pointing map": np.abs(outputs.pointing - expected["pointing"]).sum() / 2,
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 DIAGNOSIS = "diagnosis"
 BOUNDARY = 0  # the token before a sentence's first word and after its last
+SILENT: Mapping[str, Any] = {"templates": [], "wordings": {}, "attributes": {}, "diagnoses": {}}  # without a justifier
 
 
 class Lexicon:

@@ -12,16 +12,21 @@ Pixels = NDArray[np.uint8]
 _LEVELS = np.arange(256, dtype=np.float64)
 # Bilinear sampling reads every source pixel, so fine stripes can't alias, while it shrinks by no more than this.
 _MAX_BILINEAR_SHRINK = 1.5
+_CLIPPED = 0.005
 
 
 @dataclass(frozen=True)
 class Preprocessing:
     size: int
     shades_of_gray: float | None  # the Minkowski norm's p, or None to leave the colours alone
+    stretch_contrast: bool = False
 
     def apply(self, image: Pixels) -> Pixels:
-        """Squash the whole frame to size×size, then normalise its colours."""
-        square = squash(image, self.size)
+        """Squash the whole frame to size×size, then normalise its contrast and colours."""
+        return self.normalise(squash(image, self.size))
+
+    def normalise(self, square: Pixels) -> Pixels:
+        square = stretch_contrast(square) if self.stretch_contrast else square
         return square if self.shades_of_gray is None else shades_of_gray(square, self.shades_of_gray)
 
     @property
@@ -35,6 +40,14 @@ def squash(image: Pixels, size: int) -> Pixels:
     height, width = (size * math.ceil(side / size / _MAX_BILINEAR_SHRINK) for side in image.shape[:2])
     multiple = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
     return np.asarray(cv2.resize(multiple, (size, size), interpolation=cv2.INTER_AREA), dtype=np.uint8)
+
+
+def stretch_contrast(image: Pixels) -> Pixels:
+    """Spread the levels over the whole range. A few specks, such as calcifications, may clip."""
+    below = cv2.calcHist([image.reshape(len(image), -1)], [0], None, [256], [0, 256]).cumsum() / image.size
+    low, high = np.searchsorted(below, [_CLIPPED, 1 - _CLIPPED])
+    table = np.rint((_LEVELS - low) * 255 / max(high - low, 1)).clip(0, 255).astype(np.uint8)
+    return np.asarray(cv2.LUT(image, table), dtype=np.uint8)
 
 
 def shades_of_gray(image: Pixels, power: float) -> Pixels:

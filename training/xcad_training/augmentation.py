@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from xcad.preprocessing import Pixels, squash
+from xcad.views import turn
 from xcad_training import artefacts
 from xcad_training.recipe import Augmentation
 
@@ -25,12 +26,6 @@ def augment(image: Pixels, size: int, options: Augmentation, random: np.random.G
     if random.random() < options.erasing:
         _erase_patch(picture, random)
     return picture, framed[..., 3]
-
-
-def turn(image: Pixels, view: int) -> Pixels:
-    """One of the eight flips and quarter turns; view 0 is the image itself."""
-    mirrored = cv2.flip(image, 1) if view >= 4 else image
-    return np.asarray(cv2.rotate(mirrored, view % 4 - 1) if view % 4 else mirrored, np.uint8)
 
 
 def _reframe(image: Pixels, options: Augmentation, random: np.random.Generator) -> Pixels:

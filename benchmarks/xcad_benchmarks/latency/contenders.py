@@ -1,7 +1,7 @@
 """The things that do the whole job: xcad, and peers built around another runtime."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from xcad.backends.selection import BackendChoice
 from xcad.bundle import Bundle, Precision
 from xcad.decoding import Outputs
 from xcad.lexicon import join_words
-from xcad.preprocessing import Pixels, Preprocessing
+from xcad.preprocessing import Pixels, Preprocessing, stretch_contrast
 from xcad_benchmarks.latency import names
 
 
@@ -46,7 +46,7 @@ def open_xcad(bundle: Bundle, backend: BackendChoice, precision: Precision, thre
 
 def peer(name: str, bundle: Bundle, network: Callable[[Pixels], Outputs], size: int | None = None) -> Contender:
     """The job around `network` as one would write it with Pillow, OpenCV and numpy: resize first, then normalise."""
-    preprocessing = Preprocessing(size or bundle.preprocessing.size, bundle.preprocessing.shades_of_gray)
+    preprocessing = replace(bundle.preprocessing, size=size or bundle.preprocessing.size)
 
     def from_array(image: Pixels) -> Answer:
         outputs = network(plain_preprocess(image, preprocessing))
@@ -63,6 +63,7 @@ def peer(name: str, bundle: Bundle, network: Callable[[Pixels], Outputs], size: 
 
 def plain_preprocess(image: Pixels, preprocessing: Preprocessing) -> Pixels:
     small = np.asarray(cv2.resize(image, (preprocessing.size,) * 2, interpolation=cv2.INTER_AREA), np.uint8)
+    small = stretch_contrast(small) if preprocessing.stretch_contrast else small
     if (power := preprocessing.shades_of_gray) is None:
         return small
     values = small.astype(np.float32)

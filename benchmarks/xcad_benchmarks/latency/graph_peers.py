@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from xcad.backends.onnx_runtime import import_onnxruntime
-from xcad.bundle import GRAPHS, Bundle, Precision
+from xcad.bundle import Bundle, Precision
 from xcad.decoding import Outputs
 from xcad.lexicon import BOUNDARY
 from xcad.preprocessing import Pixels
+from xcad.views import log_mean
 from xcad_benchmarks.latency import names
 from xcad_benchmarks.latency.contenders import Contender, peer
 
@@ -24,7 +25,7 @@ def onnx_runtime(bundle: Bundle, threads: int) -> Contender:
     options.intra_op_num_threads = threads
     sessions = {
         name: ort.InferenceSession(str(bundle.graph(name, "fp32")), options, ["CPUExecutionProvider"])
-        for name in GRAPHS
+        for name in bundle.graphs
     }
     return peer(
         names.ONNX_RUNTIME,
@@ -41,7 +42,7 @@ def openvino(bundle: Bundle, threads: int, precision: Precision) -> Contender:
     core = Core()
     compiled = {
         name: core.compile_model(bundle.graph(name, precision), "CPU", {"INFERENCE_NUM_THREADS": threads})
-        for name in GRAPHS
+        for name in bundle.graphs
     }
     runners = {name: lambda inputs, model=model: model(inputs).to_tuple() for name, model in compiled.items()}
     return peer(
@@ -49,13 +50,23 @@ def openvino(bundle: Bundle, threads: int, precision: Precision) -> Contender:
     )
 
 
-def _decode(bundle: Bundle, run: Mapping[str, Runner], pixels: Pixels) -> Outputs:
-    features, pooled, hidden, memory = run["encoder"]({"pixels": pixels[None]})
+def _diagnose(bundle: Bundle, encode: Runner, step: Runner, pixels: Pixels) -> tuple[Any, Any, Any]:
+    features, pooled, hidden, memory, *_ = encode({"pixels": pixels[None]})
     log_nodes, maps = np.zeros((1, len(bundle.taxonomy.nodes)), np.float32), []
     for level in bundle.taxonomy.levels:
         inputs = {"features": features, "pooled": pooled, "hidden": hidden, "memory": memory, "log_nodes": log_nodes}
-        hidden, memory, log_nodes, attention = run["taxonomy_step"](inputs | vars(level))
+        hidden, memory, log_nodes, attention = step(inputs | vars(level))
         maps.append(attention[0])
+    return features, log_nodes, np.stack(maps)
+
+
+def _decode(bundle: Bundle, run: Mapping[str, Runner], pixels: Pixels) -> Outputs:
+    folds = [_diagnose(bundle, run[encoder], run[step], pixels) for encoder, step in bundle.networks]
+    features, log_nodes, maps = folds[0]
+    if len(folds) > 1:
+        log_nodes, maps = log_mean([fold[1] for fold in folds]), np.mean([fold[2] for fold in folds], axis=0)
+    if not bundle.justifies:
+        return Outputs.unjustified(log_nodes[0], maps, bundle.taxonomy)
     pointing, findings, choices, gates, enabled, candidates = run["justify"](
         {"features": features, "log_nodes": log_nodes}
     )
@@ -68,4 +79,4 @@ def _decode(bundle: Bundle, run: Mapping[str, Runner], pixels: Pixels) -> Output
         if words[0] == BOUNDARY:
             break
         sentence.append(int(words[0]))
-    return Outputs(log_nodes[0], np.stack(maps), pointing[0], findings[0], choices[0].tolist(), sentence)
+    return Outputs(log_nodes[0], maps, pointing[0], findings[0], choices[0].tolist(), sentence)

@@ -3,13 +3,15 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xcad.backends.protocol import Backend
-from xcad.bundle import GRAPHS, Bundle
+from xcad.bundle import Bundle
 from xcad.decoding import Decoder
 from xcad.images import read_pixels
 from xcad.interpretation import interpret
@@ -24,11 +26,13 @@ class Stages:
 
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
         self._bundle, self._backend, self._decoder = bundle, backend, Decoder(bundle, backend)
-        calls = self._decoder.calls
-        self._programs = {graph: backend.bind([call for call in calls if call.graph == graph]) for graph in GRAPHS}
+        self._programs = {
+            graph: backend.bind([call for call in self._decoder.calls if call.graph == graph]) for graph in bundle.graphs
+        }
 
     def encoder_alone(self, _: object) -> None:
-        self._run("encoder")
+        for encoder, _ in self._bundle.networks:
+            self._run(encoder)
 
     def _run(self, graph: str) -> None:
         self._programs[graph]()
@@ -44,15 +48,18 @@ class Stages:
             spans[stage].append(1000 * (time.perf_counter() - started))
             return value
 
-        def prepare(pixels: Pixels) -> None:
+        def prepare(pixels: Pixels) -> Pixels:
             prepared = bundle.preprocessing.apply(pixels)
             objection(pixels, prepared)
             self._decoder.upload(prepared)
+            return prepared
 
         for index in range(rounds * _REPEATS_PER_ROUND):
             pixels = timed("load", read_pixels, paths[index % len(paths)], None, bundle.preprocessing.decode_size)
-            timed("preprocess", prepare, pixels)
-            for graph in GRAPHS:
+            prepared = timed("preprocess", prepare, pixels)
+            for graph in bundle.graphs:
                 timed(graph, self._run, graph)
-            timed("result", lambda: interpret(bundle, self._decoder.read(), self._backend.info))
+            # The mean of several folds is taken between the graphs, so only a whole run leaves a result to read.
+            read = self._decoder.read if len(bundle.networks) == 1 else partial(copy, self._decoder(prepared))
+            timed("result", lambda read=read: interpret(bundle, read(), self._backend.info))
         return {stage: float(np.median(values)) for stage, values in spans.items()}

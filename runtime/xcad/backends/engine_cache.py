@@ -13,7 +13,7 @@ from xcad import known_answer
 from xcad.backends.engine_backend import EngineBackend
 from xcad.backends.protocol import BackendInfo
 from xcad.backends.tensorrt import TensorRt, import_tensorrt
-from xcad.bundle import GRAPHS, Bundle, Precision, digest_of
+from xcad.bundle import Bundle, Precision, digest_of
 from xcad.errors import BackendError
 from xcad.files import write_atomically
 from xcad.log import logger
@@ -72,7 +72,7 @@ def _load_engines(
     device, precision = backend.device, backend.info.precision
     machine = [library.version, device.name, device.capability, platform.system(), platform.machine()]
     plans, new = {}, list[_EngineFile]()
-    for number, graph in enumerate(GRAPHS, 1):
+    for number, graph in enumerate(bundle.graphs, 1):
         file = _EngineFile(
             folder, graph, precision, digest_of([bundle.graph_sha256(graph, precision), precision, *machine])
         )
@@ -95,7 +95,7 @@ def _load_engines(
         plans[file] = library.build(bundle.graph(graph, precision), device.capability)
         backend.engines[graph] = library.load(plans[file])
         new.append(file)
-        logger.info("  %d of %d: built %s in %.0f s", number, len(GRAPHS), graph, time.perf_counter() - started)
+        logger.info("  %d of %d: built %s in %.0f s", number, len(bundle.graphs), graph, time.perf_counter() - started)
     return plans, new
 
 

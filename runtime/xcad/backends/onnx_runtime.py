@@ -10,7 +10,7 @@ import numpy as np
 
 from xcad import machine
 from xcad.backends.protocol import ALIGNMENT, BackendInfo, Bytes, Call, Program
-from xcad.bundle import GRAPHS, Bundle, Precision
+from xcad.bundle import Bundle, Precision
 from xcad.errors import BackendError, XcadError
 
 INSTALL_GPU = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
@@ -51,7 +51,7 @@ class _Sessions:
         self.info = BackendInfo(self._device, precision)
         self._sessions = {}
         with _reporting():
-            for graph in GRAPHS:
+            for graph in bundle.graphs:
                 options = self._ort.SessionOptions()
                 options.log_severity_level = _FATAL_ONLY
                 options.intra_op_num_threads = min(threads, _USEFUL_THREADS.get(graph, threads))
