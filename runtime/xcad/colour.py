@@ -1,6 +1,7 @@
 """From any colour mode, depth and profile to 8-bit sRGB."""
 
 import io
+import math
 from typing import IO, Any
 
 import cv2
@@ -28,7 +29,7 @@ def decode_deep_colour(file: IO[bytes], image: Image.Image) -> Image.Image:
     deep = cv2.imdecode(content, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)  # upright too
     if deep is None or deep.shape[1::-1] != shallow.size:
         raise ImageError("this kind of 16-bit colour file can't be read: save it with 8 bits")
-    picture = Image.fromarray(_to_eight_bits(deep[..., ::-1]))
+    picture = Image.fromarray(to_eight_bits(deep[..., ::-1]))
     if shallow.mode == "RGBA":
         picture.putalpha(shallow.getchannel("A"))
     picture.info["icc_profile"] = shallow.info.get("icc_profile")
@@ -38,7 +39,7 @@ def decode_deep_colour(file: IO[bytes], image: Image.Image) -> Image.Image:
 def to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_eight_bits(np.asarray(image)))
+        image = Image.fromarray(stretch(np.asarray(image)))
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
@@ -49,10 +50,18 @@ def to_srgb(image: Image.Image) -> Image.Image:
     return image if alpha is None else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
 
 
-def _to_eight_bits(values: NDArray[Any]) -> Pixels:
-    """Scale by the bits in use, so that a 12-bit picture in a 16-bit file keeps its contrast."""
+def to_eight_bits(values: NDArray[Any]) -> Pixels:
+    """Scale colour by the bits in use: 12 bits in a 16-bit file keep their contrast, and their hues."""
     white = 2 ** max(int(values.max()), 1).bit_length() - 1
     return np.asarray(cv2.convertScaleAbs(values.clip(0), alpha=255 / white), np.uint8)
+
+
+def stretch(values: NDArray[Any]) -> Pixels:
+    """Deep grey comes from detectors, which have no fixed black or white: spread its range over 8 bits."""
+    if not math.isfinite(float(values.max()) - float(values.min())):
+        raise ImageError("the picture holds values that are not numbers", "damaged_image")
+    native = values.astype(values.dtype.newbyteorder("="), copy=False)  # OpenCV ignores an array's byte order
+    return np.asarray(cv2.normalize(native, np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U), np.uint8)
 
 
 def _apply_profile(image: Image.Image, profile: bytes) -> Image.Image:

@@ -3,15 +3,18 @@
 import io
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from xcad.colour import decode_deep_colour, is_deep_colour, to_srgb
-from xcad.errors import ImageError
+from xcad.errors import ImageError, XcadError
 from xcad.preprocessing import Pixels
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | Pixels
@@ -20,6 +23,8 @@ Channels = Literal["rgb", "bgr", "bgra"]
 MAX_BYTES = 512 * 2**20
 MAX_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+_NEAR_BLACK = 16
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 
 def load_image(source: ImageSource, *, channels: Channels | None = None) -> Pixels:
@@ -38,16 +43,21 @@ def read_pixels(source: ImageSource, channels: Channels | None = None, min_side:
         raise ImageError(f"expected a path, bytes, a PIL image or an array, got {type(source).__name__}")
     if channels is not None:
         raise ImageError("channels= is for arrays only: a file or a PIL image knows its own", "bad_array")
-    if isinstance(source, Image.Image):
-        return _decode(source, None)
+    if ImageFile.LOAD_TRUNCATED_IMAGES:
+        raise ImageError("Pillow's ImageFile.LOAD_TRUNCATED_IMAGES is on, so a truncated file would pass for whole")
+    with decoding_errors():
+        if isinstance(source, Image.Image):
+            return np.asarray(to_srgb(_by_pillow(source, None)))
+        with open_file(source) as file:
+            return np.asarray(to_srgb(_decode(file, min_side)))
+
+
+def open_file(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
+    """A path or a file's bytes, once it is known to be within the limit."""
     if isinstance(source, bytes | bytearray | memoryview):
         _check_bytes(len(source))
-        return _decode(io.BytesIO(source), min_side)
-    with _open(Path(source)) as file:
-        return _decode(file, min_side)
-
-
-def _open(path: Path) -> IO[bytes]:
+        return io.BytesIO(source)
+    path = Path(source)
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -68,7 +78,7 @@ def _check_bytes(size: int) -> None:
         raise ImageError(f"the file has {size / 2**20:.0f} MiB; the limit is {MAX_BYTES // 2**20}", "too_large")
 
 
-def _check_pixels(width: int, height: int) -> None:
+def check_pixels(width: int, height: int) -> None:
     if width * height == 0:
         raise ImageError(f"the picture is empty: {width}×{height} pixels")
     if width * height > MAX_PIXELS:
@@ -83,48 +93,105 @@ def _from_array(array: Pixels, channels: Channels | None) -> Pixels:
             f"expected a uint8 array of H×W×{len(channels)} for {channels}, got {array.dtype} of {array.shape}",
             "bad_array",
         )
-    _check_pixels(array.shape[1], array.shape[0])
+    check_pixels(array.shape[1], array.shape[0])
     if channels == "rgb":
         return array
     return np.asarray(cv2.cvtColor(array, cv2.COLOR_BGR2RGB if channels == "bgr" else cv2.COLOR_BGRA2RGB), np.uint8)
 
 
-def _decode(source: IO[bytes] | Image.Image, min_side: int | None) -> Pixels:
-    if ImageFile.LOAD_TRUNCATED_IMAGES:
-        raise ImageError("Pillow's ImageFile.LOAD_TRUNCATED_IMAGES is on, so a truncated file would pass for whole")
+def has_dicom_prefix(start: bytes) -> bool:
+    return start[128:132] == b"DICM"
+
+
+def _decode(file: IO[bytes], min_side: int | None) -> Image.Image:
+    start = file.read(132)
+    file.seek(0)
+    if start[8:15] == b"WEBPVP8" and len(start) >= 30:  # Pillow allocates a WebP's canvas as it opens the file
+        check_pixels(*_webp_size(start))
+    is_dicom = has_dicom_prefix(start)
+    if not is_dicom and not (start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS):
+        return _by_pillow(file, min_side)
+    from xcad.extras import needs_extra
+
+    if is_dicom:
+        with needs_extra("dicom"):
+            from xcad.dicom.reading import decode_dicom
+        return decode_dicom(file, min_side)
+    with needs_extra("heic"):
+        from xcad.heic import decode_heic
+    return decode_heic(file)
+
+
+def _webp_size(start: bytes) -> tuple[int, int]:
+    if start[12:16] == b"VP8X":
+        return int.from_bytes(start[24:27], "little") + 1, int.from_bytes(start[27:30], "little") + 1
+    if start[12:16] == b"VP8L":
+        bits = int.from_bytes(start[21:25], "little")
+        return bits % 2**14 + 1, (bits >> 14) % 2**14 + 1
+    return int.from_bytes(start[26:28], "little") % 2**14, int.from_bytes(start[28:30], "little") % 2**14
+
+
+def _by_pillow(source: IO[bytes] | Image.Image, min_side: int | None) -> Image.Image:
+    image = source if isinstance(source, Image.Image) else Image.open(source, formats=FORMATS)
+    check_pixels(*image.size)
+    # Still encoded: a WebP has no tiles until it is decoded, and the others have none afterwards.
+    if isinstance(image, ImageFile.ImageFile) and image.fp is not None and (image.tile or image.format == "WEBP"):
+        check_ending(image.fp, image.format)
+        if is_deep_colour(image):
+            return decode_deep_colour(image.fp, image)
+        if image.format in ("BMP", "TIFF") and (image.getbbox() or (0, 0, 0, 0))[1::2] != (0, image.height):
+            check_last_rows(np.asarray(image)[:: -1 if image.format == "BMP" else 1])  # BMP is stored bottom up
+    if image is source:  # the caller's, so not ours to turn
+        return ImageOps.exif_transpose(image)
+    if min_side is not None:
+        image.draft(None, (min_side, min_side))
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+@contextmanager
+def decoding_errors() -> Iterator[None]:
     try:
-        image = source if isinstance(source, Image.Image) else Image.open(source, formats=FORMATS)
-        _check_pixels(*image.size)
-        # Still encoded: a WebP has no tiles until it is decoded, and the others have none afterwards.
-        if isinstance(image, ImageFile.ImageFile) and image.fp is not None and (image.tile or image.format == "WEBP"):
-            _check_ending(image.fp, image.format)
-            if is_deep_colour(image):
-                return np.asarray(to_srgb(decode_deep_colour(image.fp, image)))
-        if image is source:  # the caller's, so not ours to turn
-            return np.asarray(to_srgb(ImageOps.exif_transpose(image)))
-        if min_side is not None:
-            image.draft(None, (min_side, min_side))
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(to_srgb(image))
-    except ImageError:
+        yield
+    except XcadError:
         raise
     except UnidentifiedImageError:
-        message = "not a whole JPEG, PNG, BMP, TIFF or WebP image; export HEIC, DICOM and other formats as one of those"
+        message = "not a whole JPEG, PNG, BMP, TIFF, WebP, HEIC or DICOM image; export other formats as one of those"
         raise ImageError(message, "not_an_image") from None
     except Image.DecompressionBombError:
         raise ImageError(f"the picture is past the limit of {MAX_PIXELS // 10**6} megapixels", "too_large") from None
-    except Exception as error:  # Pillow's decoders raise nearly any type on a damaged file
-        raise ImageError(f"the image is truncated or damaged ({error})", "damaged_image") from error
+    except MemoryError:
+        raise ImageError("there is not enough memory to decode the picture", "too_large") from None
+    except Exception as error:  # decoders raise nearly any type on a damaged file
+        detail = " ".join(str(error).split())[:300]
+        raise ImageError(f"the image is truncated or damaged ({detail})", "damaged_image") from error
 
 
-def _check_ending(file: IO[bytes], format: str | None) -> None:
+def check_ending(file: IO[bytes], format: str | None) -> None:
     """An interrupted copy can leave a file at full length, ending in zeros, and these decoders make pixels of them."""
     if format in ("JPEG", "MPO"):
         whole = file.read().rfind(b"\xff\xd9") >= 0  # Pillow has read past the header, with any thumbnail's end marker
-    elif format == "WEBP":
-        file.seek(0)
-        whole = not file.read().endswith(bytes(256))
+    elif format in ("WEBP", "HEIF"):
+        file.seek(max(file.seek(0, io.SEEK_END) - 256, 0))
+        whole = file.read() != bytes(256)
     else:
         return
     if not whole:
-        raise ImageError("the image is truncated: its end is missing", "damaged_image")
+        raise truncated()
+
+
+def check_last_rows(rows: NDArray[Any]) -> None:
+    """Uncompressed pixels have no end marker. But unlike a black border, an interrupted copy breaks off in mid-row."""
+    if rows[-1].any():
+        return
+    filled = np.flatnonzero(rows.reshape(len(rows), -1).any(axis=1))
+    if len(filled) < 2:
+        return
+    last = filled[-1]
+    above_the_gap = rows[last - 1, np.nonzero(rows[last])[0][-1] + 1 :]
+    if len(above_the_gap) and np.median(above_the_gap) > _NEAR_BLACK:
+        raise truncated()
+
+
+def truncated() -> ImageError:
+    return ImageError("the image is truncated: its end is missing", "damaged_image")

@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xcad
@@ -55,6 +55,21 @@ def test_a_corrupt_manifest_never_opens_as_another_model(copy, bundle, share, va
         assert Bundle(copy).manifest == bundle.manifest
     except xcad.BundleError as error:
         assert "manifest.json" in str(error)
+
+
+@settings(max_examples=12)
+@given(data=st.data(), share=st.floats(0, 0.999), cut=st.booleans())
+def test_any_cut_or_corrupt_file_is_refused_by_name(copy, bundle, data, share, cut):
+    name = data.draw(st.sampled_from(sorted(bundle.manifest["files"])))
+    content = bytearray((bundle.folder / name).read_bytes())
+    position = int(share * len(content))
+    content[position] ^= 0x40
+    (copy / name).write_bytes(content[:position] if cut else content)
+    try:
+        with pytest.raises(xcad.BundleError, match=f"{name} is damaged"):
+            Bundle(copy).file(name)
+    finally:
+        shutil.copy(bundle.folder / name, copy)
 
 
 def test_the_shipped_model_keeps_its_budget_and_states_its_limits(bundle):

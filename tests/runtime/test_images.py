@@ -1,12 +1,16 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from memory_cap import codes_under_a_memory_cap
 from PIL import ExifTags, Image, ImageCms
 
 import xcad
@@ -81,8 +85,26 @@ def test_deep_pictures_keep_their_contrast(format, grey, bits):
     expected = SMALL[..., [0, 0, 0]] if grey else SMALL
     deep = np.rint(expected / 255 * (2**bits - 1)).astype(np.uint16)
     content = cv2.imencode(format, deep[..., 0] if grey else deep[..., ::-1])[1].tobytes()
+    if grey:
+        expected = np.rint(np.interp(expected, (expected.min(), expected.max()), (0, 255)))
     for source in (content, Image.open(io.BytesIO(content))):
         assert np.abs(xcad.load_image(source) - expected.astype(int)).max() <= 1
+
+
+@pytest.mark.parametrize("kind", [">u2", "<i4", "<f4"])
+def test_deep_grey_of_any_type_is_stretched_over_its_range(kind):
+    ramp = np.arange(256).reshape(16, 16)
+    assert np.array_equal(xcad.load_image(encoded((300 + 2 * ramp).astype(kind), "TIFF"))[..., 0], ramp)
+
+
+def test_grey_that_is_not_a_number_is_refused():
+    assert code_of(encoded(np.array([[0, 1, np.nan]], np.float32), "TIFF")) == "damaged_image"
+
+
+@pytest.mark.parametrize("format", ["TIFF", "MPO"])
+def test_the_first_of_several_frames_is_read(format):
+    content = encoded(SMALL, format, save_all=True, append_images=[Image.fromarray(255 - SMALL)])
+    assert np.abs(xcad.load_image(content) - SMALL.astype(int)).mean() < 4
 
 
 def test_a_deep_picture_is_turned_upright_too():
@@ -102,6 +124,19 @@ def test_a_half_copied_file_that_ends_in_zeros_is_never_read(lesion, format, sha
         xcad.load_image(content[: int(len(content) * share)].ljust(len(content), b"\0"))
 
 
+@pytest.mark.parametrize("format", ["BMP", "TIFF"])
+def test_uncompressed_pixels_that_break_off_into_zeros_are_never_read(format):
+    content = encoded(SMALL, format)
+    assert code_of(content[:8192].ljust(len(content), b"\0")) == "damaged_image"
+
+
+@pytest.mark.parametrize("format", ["BMP", "TIFF"])
+def test_black_bars_and_a_round_field_are_not_taken_for_truncation(format):
+    field = cv2.circle(np.zeros_like(SMALL), (48, 36), 30, (1, 1, 1), -1)
+    for picture in (np.pad(SMALL, ((9, 9), (0, 0), (0, 0))), SMALL * field, SMALL * 0):
+        assert np.array_equal(xcad.load_image(encoded(picture, format)), picture)
+
+
 def test_padding_after_a_whole_jpeg_does_no_harm():
     content = encoded(SMALL, "JPEG")
     assert np.array_equal(xcad.load_image(content + bytes(5000)), xcad.load_image(content))
@@ -118,12 +153,83 @@ def test_each_kind_of_bad_file_has_its_code(tmp_path):
     assert code_of(None, channels="bgr") == "unreadable_image"
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [11_000, 60_000])
-def test_too_many_pixels_are_refused_from_the_header(side):
-    content = encoded(SMALL, "PNG")
-    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
-    assert code_of(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]) == "too_large"
+def claiming_size(format, side):
+    content = bytearray(encoded(SMALL, format))
+    if format == "PNG":
+        struct.pack_into(">II", content, 16, side, side)
+        struct.pack_into(">I", content, 29, zlib.crc32(content[12:29]))
+    elif format == "JPEG":
+        struct.pack_into(">HH", content, content.index(b"\xff\xc0") + 5, side, side)
+    elif format == "BMP":
+        struct.pack_into("<II", content, 18, side, side)
+    elif format == "TIFF":
+        for offset in (18, 30):  # the values of the first two tags
+            struct.pack_into("<I", content, offset, side)
+    else:
+        struct.pack_into("<HH", content, 26, side, side)
+    return content
+
+
+def test_the_limits_are_kept_from_the_header_under_a_memory_cap(tmp_path):
+    formats = ["JPEG", "PNG", "BMP", "TIFF", "WEBP"]
+    lossless, extended = bytearray(encoded(SMALL, "WEBP", lossless=True)), bytearray(encoded(SMALL, "WEBP", xmp=b"-"))
+    lossless[21:25], extended[24:30] = b"\xff\xff\xff\x0f", b"\xff\x3f\0" * 2  # both 16,384 pixels a side
+    files = [
+        lossless,
+        extended,
+        512 * 2**20 + 1,
+        *(claiming_size(format, side) for format in formats for side in (11_000, 16_000)),
+    ]
+    assert codes_under_a_memory_cap(tmp_path, encoded(SMALL, "WEBP"), files) == ["too_large"] * len(files)
+
+
+def python(script, *arguments):
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, encoding="utf-8")
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.splitlines()
+
+
+def test_a_jpeg_needs_no_extra_and_a_missing_one_says_how_to_install_it(lesion_file):
+    script = """
+import sys
+sys.modules.update(pydicom=None, pi_heif=None, imagecodecs=None)
+import xcad
+xcad.load_image(sys.argv[1])
+assert not {"xcad.dicom", "xcad.heic"} & set(sys.modules)
+import xcad.dicom
+assert xcad.dicom.patient_id(sys.argv[1]) is None
+for content in (bytes(128) + b"DICM", bytes(4) + b"ftypheic"):
+    try:
+        xcad.load_image(content)
+    except xcad.XcadError as error:
+        print(error.code, error)
+"""
+    for line, extra in zip(python(script, lesion_file), ("dicom", "heic"), strict=True):
+        assert line.startswith("missing_extra") and line.endswith(f'pip install ".[{extra}]"')
+
+
+def test_reading_changes_no_setting_of_the_host_and_prints_nothing(tmp_path, lesion_file):
+    pytest.importorskip("pi_heif")
+    from dicom_files import dicom
+
+    (tmp_path / "dicom").write_bytes(dicom(SMALL, SOPClassUID='"quoted"'))
+    script = """
+import logging, sys, warnings, cv2, pydicom, pydicom.pixels
+from PIL import Image, ImageFile
+Image.init()
+def settings():
+    return repr([
+        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, Image.ID, Image.EXTENSION, cv2.getNumThreads(),
+        [(log.level, log.handlers) for log in map(logging.getLogger, ("", "PIL", "pydicom"))],
+        vars(pydicom.config.settings), warnings.filters,
+    ])
+import xcad
+before = settings()
+for path in sys.argv[1:]:
+    xcad.load_image(path)
+assert settings() == before
+"""
+    assert python(script, lesion_file, tmp_path / "dicom", Path(__file__).with_name("heic") / "plain.heic") == []
 
 
 def test_a_host_that_lets_pillow_pad_truncated_files_is_told(monkeypatch):
@@ -138,6 +244,14 @@ def test_an_array_must_say_what_it_is():
     assert code_of(SMALL / 255, channels="rgb") == "bad_array"
     assert code_of(SMALL[..., 0], channels="rgb") == "bad_array"
     assert code_of(encoded(SMALL, "PNG"), channels="bgr") == "bad_array"
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "TIFF", "WEBP"])
+def test_the_content_decides_the_format(tmp_path, format):
+    (tmp_path / "Müller").mkdir()
+    for name in ("病変 1.dcm", "病変 2"):
+        (tmp_path / "Müller" / name).write_bytes(encoded(SMALL, format))
+        assert np.array_equal(xcad.load_image(tmp_path / "Müller" / name), xcad.load_image(encoded(SMALL, format)))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -43,7 +43,8 @@ def run(app: typer.Typer) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end the run
-    warnings.filterwarnings("ignore", module="PIL")  # on metadata, and on sizes that are within our own limit
+    # These are about metadata, which may name the patient, and about sizes that are within our own limit.
+    warnings.filterwarnings("ignore", module=r"PIL|pydicom|highdicom|xcad\.dicom")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False
