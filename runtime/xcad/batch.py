@@ -6,9 +6,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
-from xcad.errors import ImageError
+from xcad.errors import ImageError, XcadError
+from xcad.files import first_bytes
 
 OUTPUT_MARK = ".xcad."
+_TABLE_START = "\ufeffimage,flagged,status,".encode()  # how xcad's CSV files begin
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx"}
 
 Item = TypeVar("Item")
@@ -18,7 +20,8 @@ Done = TypeVar("Done")
 class Job(NamedTuple):
     path: str  # a Path takes several times the memory, and a folder may hold very many
     output: str  # relative to the output folder, without the format's ending
-    error: ImageError | None = None  # why there is nothing to read
+    error: XcadError | None = None  # why there is nothing to read
+    content: bytes | None = None  # the file, where it has been read already
 
 
 def find_jobs(arguments: Sequence[str]) -> list[Job]:
@@ -27,7 +30,7 @@ def find_jobs(arguments: Sequence[str]) -> list[Job]:
     for argument in arguments:
         if os.path.isdir(argument):
             empty = ImageError("the folder holds no images", "empty_folder")
-            jobs += list(_walk(argument, "")) or [Job(argument, "", empty)]
+            jobs += list(walk(argument)) or [Job(argument, "", empty)]
         else:
             name = os.path.basename(argument)
             own = ImageError("this is an explanation that xcad wrote, not a photograph", "own_output")
@@ -45,7 +48,19 @@ def find_jobs(arguments: Sequence[str]) -> list[Job]:
     return jobs
 
 
-def _walk(folder: str, relative: str) -> Iterator[Job]:
+def passed_over(path: str) -> bool:
+    """Whether a file or folder that turns up in a folder is hidden, the system's, or xcad's own."""
+    name = os.path.basename(path).lower()
+    if name.endswith(".csv") and is_own_table(path):
+        return True
+    return name.startswith(".") or name in _CLUTTER or OUTPUT_MARK in name
+
+
+def is_own_table(path: str | os.PathLike[str]) -> bool:
+    return first_bytes(path, len(_TABLE_START)) == _TABLE_START
+
+
+def walk(folder: str, relative: str = "") -> Iterator[Job]:
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
@@ -53,10 +68,10 @@ def _walk(folder: str, relative: str) -> Iterator[Job]:
         return
     for name in names:
         path, output = os.path.join(folder, name), os.path.join(relative, name)
-        if name.startswith(".") or name.lower() in _CLUTTER or OUTPUT_MARK in name.lower():
+        if passed_over(path):
             continue
         if os.path.isdir(path) and not os.path.islink(path):  # a link may lead in a circle: report it, not follow it
-            yield from _walk(path, output)
+            yield from walk(path, output)
         else:
             yield Job(path, output)
 

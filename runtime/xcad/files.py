@@ -1,17 +1,48 @@
-"""Writing files so that a reader sees the old content or the new, never a part."""
+"""Writing files whole, and looking at files that may change or vanish."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
+Stamp = tuple[int, int, int]
 
-def write_atomically(path: Path, content: bytes) -> None:
+
+def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
+    """A reader sees the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def stamp_of(path: str) -> Stamp | None:
+    """Changes when the file is written or replaced. None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def first_bytes(path: str | os.PathLike[str], count: int) -> bytes:
+    """Empty unless it is a regular file that can be read."""
+    if not os.path.isfile(path):  # opening a pipe would wait for its writer
+        return b""
+    try:
+        with open(path, "rb") as file:
+            return file.read(count)
+    except OSError:
+        return b""
+
+
+def same_file(first: str | Path, second: str | Path) -> bool:
+    try:
+        return os.path.samefile(first, second)
+    except OSError:
+        return False
