@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import typer
 
-from xcad.phrases import flag_line, percent
+from xcad.phrases import flag_line, percent, visible
 from xcad.result import Result
 from xcad.taxonomy import ROOT, Taxonomy
 
@@ -20,9 +20,10 @@ def describe(result: Result, taxonomy: Taxonomy, ascii_only: bool) -> str:
     lines = []
     if result.malignancy is not None:
         lines.append(typer.style(flag_line(result.malignancy), "red" if result.malignancy.flagged else None, bold=True))
-    lines.append(typer.style(f"Diagnosis: {result.diagnosis.name}, {percent(result.diagnosis.probability)}", bold=True))
+    diagnosis = f"Diagnosis: {visible(result.diagnosis.name)}, {percent(result.diagnosis.probability)}"
+    lines.append(typer.style(diagnosis, bold=True))
     lines += _branches(result, taxonomy, ROOT, "", _ASCII if ascii_only else _UNICODE)
-    lines += textwrap.wrap(result.sentence or "", _WIDTH, break_on_hyphens=False)
+    lines += textwrap.wrap(visible(result.sentence or ""), _WIDTH, break_on_hyphens=False)
     for warning in result.warnings:
         lines += [typer.style(line, "yellow") for line in textwrap.wrap(f"Warning: {warning.message}", _WIDTH)]
     return "\n".join(lines)
@@ -36,7 +37,7 @@ def _branches(result: Result, taxonomy: Taxonomy, parent: int, indent: str, glyp
     for child in taxonomy.children[parent]:
         node, last = taxonomy.nodes[child], child == taxonomy.children[parent][-1]
         score = sum(result.probabilities[taxonomy.nodes[leaf].code] for leaf in taxonomy.leaves_under(child))
-        label = f"{indent}{corner if last else tee}{dash}{mark if node.code in taken else dash} {node.name}"
+        label = f"{indent}{corner if last else tee}{dash}{mark if node.code in taken else dash} {visible(node.name)}"
         yield typer.style(f"{label:<{_NAME_WIDTH}} {percent(score):>4}", bold=node.code in taken)
         if node.code in taken:
             yield from _branches(result, taxonomy, child, f"{indent}{' ' if last else stem} ", glyphs)

@@ -1,6 +1,12 @@
+import csv
 import json
 import os
+import re
 import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -9,6 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from xcad.batch import find_jobs
+from xcad.drawing import draw_lesion
+
+ENDINGS = ["html", "png"] if find_spec("jinja2") else ["png"]
 
 
 def results_of(done):
@@ -62,6 +71,8 @@ def test_exit_statuses(command, lesion_file, tmp_path):
     command("xcad-infer", tmp_path / "blank.png", tmp_path / "absent.png", status=1)
     command("xcad-infer", lesion_file, "--model", "nothing", status=1)
     command("xcad-infer", status=2)
+    assert "needs --out" in command("xcad-infer", lesion_file, "--dicom", status=2).stderr
+    assert "needs folders" in command("xcad-infer", lesion_file, "--watch", status=2).stderr
     command("xcad-infer", lesion_file, "--backend", "cpu", "--precision", "fp16", status=2)
     (tmp_path / "none").mkdir()
     assert "holds no images" in command("xcad-infer", tmp_path / "none", status=1).stderr
@@ -74,9 +85,11 @@ def test_a_folder_gets_a_picture_for_each_image_and_can_be_run_again(command, le
         shutil.copy(lesion_file, tmp_path / "in" / name)
     out = tmp_path / "in" / "explained"
     for _ in range(2):
-        results = results_of(command("xcad-infer", tmp_path / "in", "--out", out, "--json"))
+        results = results_of(command("xcad-infer", tmp_path / "in", "--out", out, "--csv", out / "all.csv", "--json"))
         assert [result["status"] for result in results] == ["ok"] * 4
-        assert files_under(out) == [f"{name}.xcad.png" for name in names]
+        index = {"index.xcad.html"} if "html" in ENDINGS else set()
+        own = {f"{name}.xcad.{ending}" for name in names for ending in ENDINGS}
+        assert set(files_under(out)) == own | index | {"all.csv"}
     assert np.asarray(Image.open(out / "a.JPG.xcad.png")).std() > 30
     assert "not a photograph" in command("xcad-infer", out / "a.JPG.xcad.png", status=1).stderr
 
@@ -108,3 +121,91 @@ def test_no_output_takes_the_name_of_another_or_of_an_input(names):
     outputs = [f"{job.output}.xcad.png".lower() for job in find_jobs(names)]
     assert len(set(outputs)) == len(names)
     assert not set(outputs) & {name.lower() for name in names}
+
+
+def test_a_later_run_replaces_only_the_same_image_s_outputs(command, tmp_path):
+    pictures = []
+    for seed in (0, 1, 1):
+        Image.fromarray(draw_lesion(seed)[0]).save(tmp_path / "IMG.JPG")
+        done = command("xcad-infer", "IMG.JPG", "--out", "out", cwd=tmp_path)
+        assert ("IMG.JPG-2.xcad" in done.stderr) == (seed == 1)
+        pictures.append((tmp_path / "out" / "IMG.JPG.xcad.png").read_bytes())
+    assert len(set(pictures)) == 1
+    assert files_under(tmp_path / "out") == [f"IMG.JPG{n}.xcad.{ending}" for n in ("-2", "") for ending in ENDINGS]
+
+
+def test_the_csv_has_a_row_for_every_image(command, lesion_file, tmp_path):
+    shutil.copy(lesion_file, tmp_path / "=1+1.jpg")
+    Image.new("RGB", (200, 150), "white").save(tmp_path / "病変.png")
+    names = ["=1+1.jpg", "病変.png", "absent.jpg"]
+    done = command("xcad-infer", *names, "--csv", "all.csv", "--json", status=1, cwd=tmp_path)
+    assert done.stderr.splitlines()[-1].startswith("1 diagnosed, 1 unsuitable, 1 failed")
+    text = (tmp_path / "all.csv").read_text(encoding="utf-8")
+    assert text.startswith("\ufeffimage,") and ",MEL,NV,BCC,AKIEC,BKL,DF,VASC," in text
+    ok, *others = csv.DictReader(text[1:].splitlines())
+    expected = results_of(done)[0]
+    assert {code: float(ok[code]) for code in expected["probabilities"]} == expected["probabilities"]
+    assert (ok["image"], json.loads(ok["flagged"])) == ("'=1+1.jpg", expected["malignancy"]["flagged"])
+    assert [(row["image"], row["status"], row["flagged"], row["MEL"]) for row in others] == [
+        ("病変.png", "unsuitable", "", ""),
+        ("absent.jpg", "error", "", ""),
+    ]
+
+
+@pytest.mark.parametrize(("table", "image"), [("./scan.csv", "."), ("lesion.jpg", "scan.csv")])
+def test_the_csv_overwrites_no_image(command, lesion_file, tmp_path, table, image):
+    shutil.copy(lesion_file, tmp_path / "scan.csv")
+    assert "would overwrite" in command("xcad-infer", "--csv", table, image, status=2, cwd=tmp_path).stderr
+    assert (tmp_path / table).read_bytes().startswith(b"\xff\xd8")
+
+
+def test_views_reach_the_model(command, lesion_file):
+    one, four = (results_of(command("xcad-infer", lesion_file, "--json", "--views", n))[0] for n in (1, 4))
+    assert one["probabilities"] != four["probabilities"]
+
+
+def test_a_plain_install_writes_the_picture_and_says_how_to_get_the_report(lesion_file, tmp_path):
+    program = "import sys; sys.modules['jinja2'] = None; from xcad.commands.infer import main; main()"
+    done = subprocess.run([sys.executable, "-c", program, ".", "--out", "out"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0 and done.stderr.count(b'pip install ".[report]"') == 1
+    assert files_under(tmp_path / "out") == ["lesion.jpg.xcad.png"]
+
+
+def test_a_plain_call_imports_nothing_that_it_does_not_need(command, lesion_file):
+    done = command("xcad-infer", lesion_file, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = set(re.findall(r"\| +(\S+)$", done.stderr, re.MULTILINE))
+    assert "xcad.diagnoser" in imported
+    assert not imported & {"rich", "jinja2", "watchfiles", "pydicom", "xcad.picture", "xcad.spreadsheet"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_the_progress_bar_goes_to_a_terminal_and_the_results_do_not(lesion_file):
+    screen, terminal = os.openpty()
+    call = [sys.executable, "-c", "from xcad.commands.infer import main; main()", lesion_file, lesion_file, "--json"]
+    done = subprocess.run(call, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"})
+    os.close(terminal)
+    shown = b""
+    with open(screen, "rb", buffering=0) as file, suppress(OSError):  # Linux ends the output with an error
+        while piece := file.read(4096):
+            shown += piece
+    assert b"1/2" in shown and b"2 diagnosed" in shown and b"schema" not in shown
+    assert [result["status"] for result in results_of(done)] == ["ok", "ok"]
+
+
+def test_dicom_results_are_written_for_dicom_inputs_only(command, lesion, lesion_file, tmp_path):
+    pytest.importorskip("highdicom")
+    from dicom_files import dicom, pydicom
+
+    (tmp_path / "scan").write_bytes(dicom(lesion, PatientID="P-0017"))
+    for _ in range(2):
+        done = command("xcad-infer", ".", "--out", "out", "--dicom", cwd=tmp_path)
+        assert "lesion.jpg: not a DICOM file" in done.stderr and "2 diagnosed" in done.stderr
+    written = sorted((tmp_path / "out").glob("*.dcm"))
+    assert [path.name for path in written] == ["scan.xcad.sc.dcm", "scan.xcad.sr.dcm"]
+    assert [pydicom.dcmread(path).PatientID for path in written] == ["P-0017"] * 2
+    assert np.array_equal(pydicom.dcmread(written[0]).pixel_array, Image.open(tmp_path / "out" / "scan.xcad.png"))
+    if "html" in ENDINGS:
+        assert ">P-0017<" in (tmp_path / "out" / "scan.xcad.html").read_text(encoding="utf-8")
+    (tmp_path / "scan").write_bytes(dicom(lesion, StudyInstanceUID=None))
+    done = command("xcad-infer", "scan", "--out", "out", "--dicom", status=1, cwd=tmp_path)
+    assert "Diagnosis" in done.stdout and "StudyInstanceUID" in done.stderr

@@ -1,39 +1,23 @@
 """xcad-infer"""
 
-import json
-import sys
-import time
-from collections import Counter
-from contextlib import closing
+import os
+from contextlib import ExitStack, closing
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from xcad.backends.selection import BackendChoice, PrecisionChoice, default_threads
-from xcad.batch import OUTPUT_MARK, Job, find_jobs, in_order
 from xcad.bundle import DEFAULT_MODEL
-from xcad.commands.common import (
-    FAILED,
-    UNSUITABLE,
-    EnginesOption,
-    ModelOption,
-    RebuildOption,
-    ThreadsOption,
-    complain,
-    make_app,
-    printable,
-    run,
-)
+from xcad.commands.common import EnginesOption, ModelOption, RebuildOption, ThreadsOption, complain, make_app, run
+from xcad.commands.recorder import Recorder
+from xcad.commands.runs import plan_batch, run_batch, run_watch
 from xcad.diagnoser import Diagnoser
 from xcad.errors import XcadError
-from xcad.files import write_atomically
-from xcad.images import read_pixels
-from xcad.interpretation import model_info
-from xcad.phrases import RESEARCH_NOTICE, SCORES_NOTICE
-from xcad.result import Notice, Result
-from xcad.terminal import describe
+from xcad.examination import examine
+from xcad.extras import needs_extra
 from xcad.version import __version__
 
 app = make_app()
@@ -56,80 +40,61 @@ def infer(
     backend: Annotated[BackendChoice, typer.Option(help="auto tries tensorrt, cuda, then cpu.")] = "auto",
     precision: Annotated[PrecisionChoice, typer.Option(help="auto is fp16 on a GPU and int8 on a CPU.")] = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each image.")] = False,
-    out: Annotated[Path | None, typer.Option(help="Write a picture of each explanation here.", file_okay=False)] = None,
+    csv: Annotated[Path | None, typer.Option(help="Write a row for each image here.", dir_okay=False)] = None,
+    out: Annotated[Path | None, typer.Option(help="Write pictures and reports here.", file_okay=False)] = None,
+    dicom: Annotated[bool, typer.Option("--dicom", help="With --out, also write DICOM results.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Diagnose each new capture in the folders.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Diagnose an unsuitable image, with a warning.")] = False,
+    views: Annotated[int, typer.Option(min=1, max=8, help="Average this many flipped and rotated views.")] = 1,
     threads: ThreadsOption = None,
     engines: EnginesOption = None,
     rebuild: RebuildOption = True,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show it.")] = False,
 ) -> None:
-    """Diagnose skin lesions and explain each decision. Research software, not a certified medical device."""
-    jobs = find_jobs(images)
+    """Diagnose lesions and explain each decision. Research software, not a certified medical device."""
+    _check_call(images, out, dicom, watch)
+    jobs = [] if watch else plan_batch(images, csv)
+    if csv is not None:
+        from xcad.spreadsheet import Spreadsheet, check_replaceable
+
+        check_replaceable(csv, (job.path for job in jobs))
     threads = threads or default_threads()
-    workers = min(threads, len(jobs))
-    if out is not None:
-        out.mkdir(parents=True, exist_ok=True)
-    counts: Counter[str] = Counter()
-    with (
-        Diagnoser(
-            model, backend, precision, threads=threads, workers=workers, engines=engines, rebuild=rebuild
-        ) as diagnoser,
-        closing(in_order(partial(_process, diagnoser, out, force), jobs, workers)) as outcomes,
-    ):
-        for result, write_failure in outcomes:
-            _show(diagnoser, result, as_json)
-            counts[result.status] += 1
-            if write_failure is not None:
-                complain(write_failure)
-                counts["unwritten"] += 1
-    if counts["ok"] and not as_json:
-        typer.echo(f"{SCORES_NOTICE}\n{RESEARCH_NOTICE}")
-    if len(jobs) > 1:
-        unwritten = f"; {counts['unwritten']} without a picture" if counts["unwritten"] else ""
-        complain(f"{counts['ok']} diagnosed, {counts['unsuitable']} unsuitable, {counts['error']} failed{unwritten}.")
-    raise typer.Exit(FAILED if counts["error"] or counts["unwritten"] else UNSUITABLE if counts["unsuitable"] else 0)
-
-
-def _process(diagnoser: Diagnoser, out: Path | None, force: bool, job: Job) -> tuple[Result, str | None]:
-    """The result, and what went wrong with its picture, if anything."""
-    result = _diagnose(diagnoser, job, force)
-    if out is None or result.status != "ok":
-        return result, None
-    from xcad.picture import PANEL, explanation_png
-
-    path = out / f"{job.output}{OUTPUT_MARK}png"
-    try:
-        write_atomically(path, explanation_png(result, read_pixels(job.path, min_side=PANEL), job.path))
-    except (OSError, XcadError) as error:
-        return result, f"{path}: can't be written: {getattr(error, 'strerror', error)}"
-    return result, None
-
-
-def _diagnose(diagnoser: Diagnoser, job: Job, force: bool) -> Result:
-    started = time.perf_counter()
-    try:
-        if job.error is not None:
-            raise job.error
-        return diagnoser.diagnose(job.path, force=force)
-    except XcadError as error:
-        return Result(
-            image=job.path,
-            status="error",
-            reason=Notice(error.code, str(error)),
-            model=model_info(diagnoser._bundle),
-            backend=diagnoser._backend.info,
-            timings_ms={"total": round(1000 * (time.perf_counter() - started), 3)},
+    workers = max(min(threads, len(jobs)), 1)
+    with ExitStack() as stack:
+        diagnoser = Diagnoser(
+            model, backend, precision, threads=threads, workers=workers, engines=engines, rebuild=rebuild, views=views
         )
+        bundle = stack.enter_context(diagnoser)._bundle
+        folder = spreadsheet = None
+        if out is not None:
+            from xcad.outputs import OutputFolder
+
+            folder = OutputFolder(out, bundle, dicom)
+            if not folder.has_reports:
+                complain('For HTML reports too, run this in xcad\'s source folder: pip install ".[report]"')
+        if csv is not None:
+            spreadsheet = stack.enter_context(closing(Spreadsheet(csv, bundle.taxonomy.codes, extend=watch)))
+        recorder = Recorder(bundle.taxonomy, as_json, folder, spreadsheet)
+        work = partial(examine, diagnoser, folder, force)
+        if watch:
+            run_watch(images, work, recorder)
+        else:
+            run_batch(jobs, work, workers, recorder, summed_up=len(images) > 1 or os.path.isdir(images[0]))
+    raise typer.Exit(recorder.exit_status)
 
 
-def _show(diagnoser: Diagnoser, result: Result, as_json: bool) -> None:
-    if as_json:
-        typer.echo(json.dumps(result.to_dict()))
-    if result.reason is not None:
-        complain(f"{result.image}: {'not diagnosed. ' if result.status == 'unsuitable' else ''}{result.reason.message}")
-    elif not as_json:
-        ascii_only = not sys.stdout.encoding.lower().startswith("utf")
-        typer.echo(f"{printable(str(result.image))}\n{describe(result, diagnoser._bundle.taxonomy, ascii_only)}\n")
+def _check_call(images: list[str], out: Path | None, dicom: bool, watch: bool) -> None:
+    """Fail now, not at the first image that needs what is missing."""
+    if dicom:
+        if out is None:
+            raise XcadError("--dicom needs --out DIR, for the files that it writes", "bad_argument")
+        with needs_extra("dicom"):
+            import_module("xcad.dicom.results")
+    if watch:
+        if others := [path for path in images if not os.path.isdir(path)]:
+            raise XcadError(f"--watch needs folders, and {others[0]} is not one", "bad_argument")
+        with needs_extra("watch"):
+            import_module("xcad.watching")
 
 
 def main() -> None:

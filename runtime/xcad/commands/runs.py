@@ -1,0 +1,61 @@
+"""The two ways in which xcad-infer goes through images: a batch, and watching folders."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from xcad.batch import Job, find_jobs, in_order, is_own_table
+from xcad.commands.common import complain
+from xcad.commands.progress import with_progress
+from xcad.commands.recorder import Recorder
+from xcad.examination import Examination
+from xcad.files import same_file
+
+Examine = Callable[[Job], Examination]
+
+
+def plan_batch(arguments: Sequence[str], table: Path | None) -> list[Job]:
+    jobs = find_jobs(arguments)
+    if table is None or not is_own_table(table):
+        return jobs
+    return [job for job in jobs if not same_file(job.path, table) or job.path in arguments]
+
+
+def run_batch(jobs: Sequence[Job], examine: Examine, workers: int, recorder: Recorder, summed_up: bool) -> None:
+    try:
+        with (
+            closing(in_order(examine, jobs, workers)) as examinations,
+            closing(with_progress(examinations, len(jobs))) as awaited,
+        ):
+            for examination in awaited:
+                recorder.record(examination)
+        if recorder.counts["ok"]:
+            recorder.show_notices()
+    finally:  # also after Ctrl-C or a closed pipe
+        if summed_up:
+            not_reached = len(jobs) - recorder.counts["all"]
+            recorder.write_index(not_reached)
+            recorder.summarise(not_reached)
+
+
+def run_watch(folders: Sequence[str], examine: Examine, recorder: Recorder) -> None:
+    from xcad.watching import watch_captures
+
+    def announce() -> None:
+        recorder.show_notices()
+        complain(f"Watching {', '.join(folders)} for new captures. Ctrl-C stops.")
+
+    roots = {Path(os.path.realpath(folder)): folder for folder in folders}
+    try:
+        with closing(watch_captures(*folders, on_ready=announce)) as captures:
+            for path, content, error in captures:
+                if recorder.spreadsheet is not None and same_file(path, recorder.spreadsheet.path):
+                    continue
+                root = next(root for root in roots if Path(path).is_relative_to(root))
+                name = os.path.relpath(path, root)
+                recorder.record(examine(Job(os.path.join(roots[root], name), name, error, content)))
+                recorder.write_index()
+    finally:
+        recorder.write_index()
+        recorder.summarise()

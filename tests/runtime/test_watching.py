@@ -1,0 +1,129 @@
+import io
+import json
+import os
+import queue
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from xcad.drawing import draw_lesion
+from xcad.errors import XcadError
+
+pytest.importorskip("watchfiles")
+from xcad.watching import watch_captures
+
+SETTLE, PAUSE, GIVE_UP = 0.05, 0.6, 20
+
+
+def photograph(seed, format="JPEG"):
+    encoded = io.BytesIO()
+    Image.fromarray(draw_lesion(seed, (400, 300))[0]).save(encoded, format)
+    return encoded.getvalue()
+
+
+@contextmanager
+def watching(folder, patience=GIVE_UP):
+    """Gives a function that waits for the next capture, and the names that have arrived. None may be left over."""
+    stop, ready, captures, arrivals = threading.Event(), threading.Event(), queue.SimpleQueue(), []
+
+    def watch():
+        options = {"on_ready": ready.set, "on_arrival": lambda path: arrivals.append(Path(path).name)}
+        for capture in watch_captures(str(folder), stop=stop, settle=SETTLE, patience=patience, **options):
+            captures.put(capture)
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        assert ready.wait(GIVE_UP)
+        yield lambda: captures.get(timeout=GIVE_UP), arrivals
+    finally:
+        stop.set()
+        thread.join()
+    assert captures.empty()
+
+
+@pytest.mark.parametrize(("format", "reserved"), [("JPEG", False), ("PNG", False), ("BMP", True)])
+def test_a_writer_that_pauses_gives_one_whole_capture(tmp_path, format, reserved):
+    content = photograph(0, format)
+    with watching(tmp_path) as (next_capture, arrivals), (tmp_path / "slow").open("wb", buffering=0) as file:
+        file.truncate(len(content) if reserved else 0)
+        file.write(content[: len(content) // 2])
+        (tmp_path / "quick").write_bytes(photograph(1))
+        assert Path(next_capture().path).name == "quick" and "slow" in arrivals
+        time.sleep(PAUSE)
+        file.write(content[len(content) // 2 :])
+        assert next_capture()[1:] == (content, None)
+    assert sorted(arrivals) == ["quick", "slow"]
+
+
+def test_a_new_picture_under_an_old_name_is_a_capture_and_nothing_else_is(tmp_path):
+    (tmp_path / "old.jpg").write_bytes(photograph(0))
+    first = tmp_path / "visit" / "IMG_0001.JPG"
+    with watching(tmp_path) as (next_capture, arrivals):
+        first.parent.mkdir()
+        for seed in (1, 2):
+            first.write_bytes(photograph(seed))
+            assert next_capture().content == photograph(seed)
+        with first.open("ab") as file:
+            file.write(b"metadata, added later")
+        (tmp_path / "old.jpg").chmod(0o600)
+        for name in (".hidden.jpg", "a.jpg.xcad.png", "Thumbs.db", "upload.part"):
+            (tmp_path / name).write_bytes(photograph(3))
+        time.sleep(PAUSE)
+        first.parent.rename(tmp_path / "renamed")
+        time.sleep(PAUSE)
+        (tmp_path / "upload.part").rename(tmp_path / "last.jpg")
+        assert next_capture().content == photograph(3)
+    assert arrivals == ["IMG_0001.JPG", "IMG_0001.JPG", "last.jpg"]
+
+
+def test_a_bad_file_is_reported_and_the_watch_goes_on(tmp_path):
+    with watching(tmp_path, patience=0.2) as (next_capture, _):
+        (tmp_path / "cut.jpg").write_bytes(photograph(0)[:3000])
+        assert next_capture().error.code == "damaged_image"
+        (tmp_path / "cut.jpg").write_bytes(photograph(0))
+        assert next_capture().error is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="others refuse such names")
+def test_a_name_that_is_not_utf8_is_a_capture_like_another(tmp_path):
+    with watching(tmp_path) as (next_capture, _):
+        for seed, name in enumerate([os.fsdecode(b"M\xfcller.jpg"), "next.jpg"]):
+            (tmp_path / name).write_bytes(photograph(seed))
+            assert Path(next_capture().path).name == name
+
+
+def test_a_folder_that_vanishes_is_an_error(tmp_path):
+    with pytest.raises(XcadError, match="is gone"):
+        next(watch_captures(str(tmp_path), on_ready=lambda: shutil.rmtree(tmp_path)))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_the_command_keeps_every_capture_of_one_name(tmp_path, diagnoser):
+    program = Path(sysconfig.get_path("scripts")) / "xcad-infer"
+    call = [program, ".", "--watch", "--json", "--out", "out", "--csv", "day.csv", "--backend", "cpu"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    for seeds in [(0, 1), (2,)]:
+        with subprocess.Popen(call, cwd=tmp_path, **pipes) as process:
+            try:
+                assert any(line.startswith("Watching") for line in process.stderr)
+                for seed in seeds:
+                    (tmp_path / "IMG.JPG").write_bytes(photograph(seed))
+                    scores = json.loads(process.stdout.readline())["probabilities"]
+                    assert scores == pytest.approx(diagnoser.diagnose(photograph(seed)).probabilities, abs=1e-4)
+            finally:
+                process.send_signal(signal.SIGINT)
+            assert process.stdout.read() == "" and process.wait() == 130
+            assert process.stderr.read().splitlines()[-1].startswith(f"{len(seeds)} diagnosed, 0 unsuitable, 0 failed")
+    pictures = {path.name for path in (tmp_path / "out").glob("*.png")}
+    assert pictures == {"IMG.JPG.xcad.png", "IMG.JPG-2.xcad.png", "IMG.JPG-3.xcad.png"}
+    assert len((tmp_path / "day.csv").read_bytes().splitlines()) == 4
