@@ -10,9 +10,9 @@ from xcad.errors import DataError, ImageError
 from xcad.lexicon import DIAGNOSIS
 from xcad_benchmarks.metrics import Array, balanced_accuracy, bootstrap, mean_auc, share
 from xcad_benchmarks.tables import Figure
-from xcad_training.datasets import Sample
-from xcad_training.findings import label_findings
+from xcad_training.findings import UNKNOWN, label_findings
 from xcad_training.images import leaf_labels
+from xcad_training.samples import Sample
 
 MIN_BALANCED_ACCURACY = 0.70
 
@@ -45,6 +45,8 @@ def score(bundle: Bundle, samples: Sequence[Sample], results: Sequence[Result]) 
         flagged = np.array([result.malignancy is not None and result.malignancy.flagged for result in results])
         malignant = bundle.taxonomy.malignant[true]
         figures += [rate("Flag: sensitivity", flagged, malignant), rate("Flag: specificity", ~flagged, ~malignant)]
+    if not bundle.justifies:
+        return figures
     agree = share(np.array([_agrees(bundle, result) for result in results]))
     return [
         *figures,
@@ -66,6 +68,7 @@ def _findings(bundle: Bundle, samples: Sequence[Sample], results: Sequence[Resul
     for index, (attribute, values) in enumerate(bundle.lexicon.attributes.items()):
         true = np.array([labels[index] for labels in measured.values()])
         predicted = np.array([list(values).index(findings[index].value) for findings in stated])
+        true, predicted = true[true != UNKNOWN], predicted[true != UNKNOWN]
         name = f"Balanced accuracy, {attribute} ({len(values)} values, {len(true)} images)"
-        figures.append(Figure(name, balanced_accuracy(true, predicted) if measured else None))
+        figures.append(Figure(name, balanced_accuracy(true, predicted) if len(true) else None))
     return figures

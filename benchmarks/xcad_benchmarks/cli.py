@@ -28,7 +28,7 @@ from xcad_benchmarks.accuracy import diagnose_sample, score
 from xcad_benchmarks.latency import report
 from xcad_benchmarks.latency.run import Options, measure_latency
 from xcad_benchmarks.latency.timing import Schedule
-from xcad_benchmarks.splits import held_out
+from xcad_benchmarks.splits import default_data_set, held_out
 from xcad_benchmarks.tables import Figure, print_figures
 from xcad_training.datasets import in_split, load_samples
 
@@ -36,7 +36,9 @@ FORMAT = 1
 
 app = make_app("Measure xcad on this machine.")
 
-DataSetOption = Annotated[str, typer.Option(help="The data set to score on.")]
+DataSetOption = Annotated[
+    str | None, typer.Option(help="A data set, folder or CSV file in --data. Default: the model's first.")
+]
 SplitOption = Annotated[Literal["val", "test"], typer.Option(help="Choose on val; test is for reporting.")]
 
 
@@ -84,7 +86,7 @@ def latency(
 @app.command()
 def accuracy(
     data: DataFolder,
-    data_set: DataSetOption = "ham10000",
+    data_set: DataSetOption = None,
     split: SplitOption = "test",
     model: ModelOption = DEFAULT_MODEL,
     backend: BackendChoice = "auto",
@@ -93,6 +95,7 @@ def accuracy(
 ) -> None:
     """Score the diagnoses, the flag and the findings, through the runtime."""
     bundle, console = Bundle(model), Console(stderr=True)
+    data_set = data_set or default_data_set(bundle)
     samples = held_out(bundle, data, data_set, split)
     with Diagnoser(model, backend, precision) as diagnoser:
         progress = track(samples, "Diagnosing", console=console, transient=True, disable=not console.is_terminal)
@@ -105,7 +108,7 @@ def accuracy(
 @app.command()
 def parity(
     data: DataFolder,
-    data_set: DataSetOption = "ham10000",
+    data_set: DataSetOption = None,
     split: SplitOption = "test",
     model: ModelOption = DEFAULT_MODEL,
     checkpoint: Annotated[Path | None, typer.Option(help="Default: rebuild PyTorch's model from the bundle.")] = None,
@@ -113,6 +116,7 @@ def parity(
 ) -> None:
     """Compare the fp32 graphs with PyTorch, and INT8 with fp32."""
     bundle = Bundle(model)
+    data_set = data_set or default_data_set(bundle)
     samples = in_split(load_samples(data, [data_set]), split)  # any split will do: both sides get the same images
     with needs_extra("export"):
         from xcad_benchmarks.parity import measure_parity

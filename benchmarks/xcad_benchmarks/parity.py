@@ -17,9 +17,9 @@ from xcad_benchmarks.latency.torch_peers import eager
 from xcad_benchmarks.metrics import balanced_accuracy, share
 from xcad_benchmarks.tables import Figure
 from xcad_export.parity import compare, leaf_scores, run_on_cpu
-from xcad_training.datasets import Sample
 from xcad_training.images import leaf_labels, preprocessed
 from xcad_training.model import Model
+from xcad_training.samples import Sample
 
 
 def measure_parity(bundle: Bundle, samples: Sequence[Sample], checkpoint: Path | None, threads: int) -> list[Figure]:
@@ -67,6 +67,9 @@ def _int8_figures(bundle: Bundle, samples: Sequence[Sample], fp32: list[Outputs]
 
 
 def _agreement(bundle: Bundle, model: Model, outputs: Sequence[Outputs]) -> float | None:
+    if not model.justifies:
+        return None
+
     def agrees(output: Outputs) -> bool:
         chosen = zip(model.grammar.values.items(), output.choices, strict=True)
         sentence = join_words(bundle.vocabulary[word] for word in output.words)

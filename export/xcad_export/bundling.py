@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from xcad.bundle import FORMAT, MANIFEST, Bundle, Precision, file_sha256, manifest_sha256
+from xcad.bundle import FORMAT, MANIFEST, Bundle, Precision, file_sha256, manifest_sha256, network_graphs
 from xcad.errors import BundleError, DataError
 from xcad.log import logger
 from xcad.preprocessing import Pixels
@@ -21,12 +21,14 @@ from xcad_export.fitting import fit_threshold, store_known_answer
 from xcad_export.graphs import split_model
 from xcad_export.parity import compare, leaf_scores, run_on_cpu
 from xcad_export.quantisation import quantise_encoder
+from xcad_export.suitability import fit_suitability
 from xcad_export.weights import DECODERS_FILE, ENCODER_FILE, write_weights
-from xcad_training.datasets import DATA_SETS, Sample, in_split, load_samples, split_digests
+from xcad_training.datasets import in_split, load_samples, split_digests
 from xcad_training.images import leaf_labels, preprocessed
 from xcad_training.model import Model
+from xcad_training.samples import Sample
 
-CALIBRATION_IMAGES, PARITY_IMAGES = 256, 100
+CALIBRATION_IMAGES, SUITABILITY_IMAGES, PARITY_IMAGES = 256, 4000, 100
 MAX_FP32_DIFFERENCE = 1e-4
 MIN_FP32_SAME_SENTENCE = 0.98  # two phrasings can tie to the last bit
 MAX_MOVED: dict[Precision, float] = {"fp16": 0.01, "int8": 0.05}
@@ -37,21 +39,22 @@ def export_bundle(checkpoint: Path, data: Path, out: Path) -> Bundle:
     model = Model.from_checkpoint(checkpoint).round_to_fp16()
     recipe = model.recipe
     samples = load_samples(data, recipe.data_sets)
-    if split_digests(samples) != model.split_sha256:
+    if not split_digests(samples).items() <= model.lineage.split_sha256.items():
         raise DataError(f"{data} has another training split than the checkpoint: its threshold would not be honest")
-    validation = in_split(samples, "val")
+    training, validation = in_split(samples, "train"), in_split(samples, "val")
     with _staged(out) as folder:
-        calibration = _spread(in_split(samples, "train"), CALIBRATION_IMAGES)
-        manifest = _describe(model, _write_graphs(model, folder, list(preprocessed(calibration, recipe.preprocessing))))
+        calibration = list(preprocessed(_spread(training, CALIBRATION_IMAGES), recipe.preprocessing))
+        manifest = _describe(model, _write_graphs(model, folder, calibration))
         bundle = _seal(manifest, folder)
-        if model.taxonomy.malignant.any():
-            logger.info("Setting the flag's threshold on %d validation images", len(validation))
-            scores = leaf_scores(
-                run_on_cpu(bundle, "int8", preprocessed(validation, recipe.preprocessing)), model.taxonomy
-            )
-            malignant = model.taxonomy.malignant[leaf_labels(validation, model.taxonomy)]
-            threshold = fit_threshold(scores @ model.taxonomy.malignant, malignant, recipe.sensitivity)
-            manifest["thresholds"]["malignancy"] = threshold
+        logger.info(
+            "Fitting the flag's threshold and the suitability check, with %d validation images", len(validation)
+        )
+        validated = run_on_cpu(bundle, "int8", preprocessed(validation, recipe.preprocessing))
+        if (taxonomy := model.taxonomy).malignant.any():
+            scores = leaf_scores(validated, taxonomy) @ taxonomy.malignant
+            malignant = taxonomy.malignant[leaf_labels(validation, taxonomy)]
+            manifest["thresholds"]["malignancy"] = fit_threshold(scores, malignant, recipe.sensitivity)
+        manifest["suitability"] = fit_suitability(bundle, _spread(training, SUITABILITY_IMAGES), validated, folder)
         manifest["known_answers"] = store_known_answer(bundle, folder)
         verify(
             _seal(manifest, folder), model, list(preprocessed(_spread(validation, PARITY_IMAGES), recipe.preprocessing))
@@ -100,8 +103,9 @@ def _write_graphs(model: Model, folder: Path, calibration: Sequence[Pixels]) -> 
     for entry in entries.values():
         entry["files"]["int8"] = entry["files"]["fp32"]
     logger.info("Calibrating the INT8 encoder on %d training images", len(calibration))
-    quantise_encoder(folder / "encoder.fp32.onnx", folder / "encoder.int8.onnx", calibration)
-    entries["encoder"]["files"]["int8"] = ["encoder.int8.onnx"]
+    for name, _ in map(network_graphs, range(model.recipe.folds)):
+        quantise_encoder(folder / f"{name}.fp32.onnx", folder / f"{name}.int8.onnx", calibration)
+        entries[name]["files"]["int8"] = [f"{name}.int8.onnx"]
     return entries
 
 
@@ -109,18 +113,14 @@ def _describe(model: Model, graphs: dict[str, Any]) -> dict[str, Any]:
     recipe = model.recipe.model_dump(mode="json")
     return {
         "format": FORMAT,
-        **{key: recipe[key] for key in ("name", "version", "intended_use")},
-        "training_data": [
-            {"name": name, **{key: getattr(DATA_SETS[name], key) for key in ("title", "licence", "credit")}}
-            for name in recipe["data_sets"]
-        ],
-        "split_sha256": model.split_sha256,
+        **{key: recipe[key] for key in ("name", "version", "intended_use", "folds")},
+        **asdict(model.lineage),
         "thresholds": {"malignancy": None},
         "preprocessing": asdict(model.recipe.preprocessing),
         "grid": [model.side, model.side],
         "taxonomy": recipe["taxonomy"],
         "lexicon": recipe["lexicon"],
-        "vocabulary": model.grammar.vocabulary,
+        "vocabulary": model.grammar.vocabulary if model.justifies else [],
         "recipe": recipe,
         "weights": [ENCODER_FILE, DECODERS_FILE],
         "graphs": graphs,

@@ -5,6 +5,7 @@ import inspect
 import torch
 from torch import Tensor, nn
 
+from xcad.bundle import network_graphs
 from xcad_training.diagnosis import descend
 from xcad_training.model import Justification, Model
 
@@ -12,9 +13,9 @@ from xcad_training.model import Justification, Model
 class Graph(nn.Module):
     outputs: tuple[str, ...]
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, fold: int = 0) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.fold = model, fold
         self.dtype = next(model.parameters()).dtype
 
     @property
@@ -23,12 +24,13 @@ class Graph(nn.Module):
 
 
 class EncoderGraph(Graph):
-    outputs = ("features", "pooled", "hidden", "memory")
+    outputs = ("features", "pooled", "hidden", "memory", "summary")
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        network = self.model.diagnosis
-        features = network.encoder(pixels)
-        return [tensor.float() for tensor in (features, *network.decoder.start(features, network.taxonomy.rows))]
+        network = self.model.networks[self.fold]
+        features, summary = network.encoder(pixels)
+        start = network.decoder.start(features, network.taxonomy.rows)
+        return [tensor.float() for tensor in (features, *start, summary)]
 
 
 class TaxonomyStepGraph(Graph):
@@ -47,7 +49,7 @@ class TaxonomyStepGraph(Graph):
     ) -> list[Tensor]:
         inputs = features, pooled, hidden.index_select(1, parents), memory.index_select(1, parents)
         features, pooled, hidden, memory = (tensor.to(self.dtype) for tensor in inputs)
-        decision = self.model.diagnosis.decoder.step(features, pooled, hidden, memory, nodes, legal)
+        decision = self.model.networks[self.fold].decoder.step(features, pooled, hidden, memory, nodes, legal)
         log_nodes = descend(log_nodes, decision.log_conditional, nodes, legal)
         return [decision.hidden.float(), decision.memory.float(), log_nodes, decision.attention]
 
@@ -79,16 +81,15 @@ def split_model(model: Model) -> dict[str, tuple[Graph, dict[str, Tensor]]]:
     tensors = {
         "pixels": torch.zeros(1, size, size, 3, dtype=torch.uint8),
         "log_nodes": torch.zeros(1, len(model.taxonomy.nodes)),
-        "words": torch.zeros(model.grammar.steps, dtype=torch.int32),
-        "lstm": torch.zeros(4, model.justifier.hidden),
         **{name: torch.from_numpy(table) for name, table in vars(level).items()},
     }
-    graphs: dict[str, Graph] = {
-        "encoder": EncoderGraph(model),
-        "taxonomy_step": TaxonomyStepGraph(model),
-        "justify": JustifyGraph(model),
-        "sentence_step": SentenceStepGraph(model),
-    }
+    graphs: dict[str, Graph] = {}
+    for fold in range(model.recipe.folds):
+        graphs |= zip(network_graphs(fold), (EncoderGraph(model, fold), TaxonomyStepGraph(model, fold)), strict=True)
+    if model.justifies:
+        graphs |= {"justify": JustifyGraph(model), "sentence_step": SentenceStepGraph(model)}
+        tensors["words"] = torch.zeros(model.grammar.steps, dtype=torch.int32)
+        tensors["lstm"] = torch.zeros(4, model.justifier.hidden)
     examples = {}
     for name, graph in graphs.items():
         inputs = {key: tensors[key].clone(memory_format=torch.contiguous_format) for key in graph.inputs}

@@ -38,7 +38,7 @@ def compare(first: Sequence[Outputs], second: Sequence[Outputs], taxonomy: Taxon
     pairs = list(zip(first, second, strict=True))
 
     def largest(differences: Iterable[NDArray[np.float32]]) -> float:
-        return float(np.max([np.abs(difference).max() for difference in differences]))
+        return float(np.max([np.abs(difference).max(initial=0) for difference in differences]))
 
     scores = leaf_scores(first, taxonomy), leaf_scores(second, taxonomy)
     return Difference(

@@ -30,7 +30,7 @@ def write_weights(model: Model, folder: Path) -> dict[str, Stored]:
         raise DataError(f"{overflowed[0]} holds a value that is not finite in fp16")
     places = {}
     for file in (ENCODER_FILE, DECODERS_FILE):
-        names = [name for name in tensors if name.startswith("diagnosis.encoder.") == (file == ENCODER_FILE)]
+        names = [name for name in tensors if (".encoder." in name) == (file == ENCODER_FILE)]
         content = safetensors.torch.save({name: tensors[name].contiguous() for name in names})
         (folder / file).write_bytes(content)
         start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")

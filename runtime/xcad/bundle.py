@@ -43,9 +43,11 @@ class Bundle:
             self.taxonomy = Taxonomy(manifest["taxonomy"])
             self.justifies = manifest["lexicon"] is not None
             self.lexicon = Lexicon(manifest["lexicon"] or SILENT)
-            self.networks = [network_graphs(fold) for fold in range(manifest.get("folds", 1))]
+            self.networks = [network_graphs(fold) for fold in range(manifest["folds"])]
             self.graphs = [*itertools.chain(*self.networks), *(GRAPHS[2:] if self.justifies else ())]
-            self.tensors: dict[str, dict[str, Any]] = {name: manifest["graphs"][name]["tensors"] for name in self.graphs}
+            self.tensors: dict[str, dict[str, Any]] = {
+                name: manifest["graphs"][name]["tensors"] for name in self.graphs
+            }
         except (KeyError, TypeError, DataError) as error:
             raise BundleError(f"{self.folder / MANIFEST} is incomplete ({error!r}). {_REMEDY}") from error
 

@@ -24,6 +24,7 @@ _buffer_numbers = itertools.count()
 class Outputs:
     """What the networks say of one image, whatever ran them."""
 
+    summary: Floats  # [channels] for the suitability check
     log_nodes: Floats  # [nodes] the log of each node's own probability
     attention: Floats  # [levels, rows, cells]
     pointing: Floats  # [cells]
@@ -32,10 +33,10 @@ class Outputs:
     words: list[int]
 
     @classmethod
-    def unjustified(cls, log_nodes: Floats, attention: Floats, taxonomy: Taxonomy) -> "Outputs":
+    def unjustified(cls, summary: Floats, log_nodes: Floats, attention: Floats, taxonomy: Taxonomy) -> "Outputs":
         """For a model that has no justifier."""
         nothing = np.empty(0, np.float32)
-        return cls(log_nodes, attention, nothing, nothing, [int(log_nodes[taxonomy.leaves].argmax())], [])
+        return cls(summary, log_nodes, attention, nothing, nothing, [int(log_nodes[taxonomy.leaves].argmax())], [])
 
 
 class _Buffer:
@@ -73,6 +74,7 @@ class _Verdict(NamedTuple):
     """Where one diagnosis network leaves its outputs."""
 
     features: Slot
+    summary: Slot
     log_nodes: Slot
     attention: list[Slot]
 
@@ -92,7 +94,7 @@ class Decoder:
         self._verdicts = [self._plan_diagnosis(pixels, *graphs) for graphs in bundle.networks]
         self._averaged, diagnosing = views * len(self._verdicts) > 1, len(self.calls)
         if bundle.justifies:
-            features, log_nodes, _ = self._verdicts[0]
+            features, _, log_nodes, _ = self._verdicts[0]
             mean = self._mean.place("justify", "log_nodes") if self._averaged else {"log_nodes": log_nodes}
             self._plan_justification({"features": features, **mean})
         for buffer in buffers:
@@ -105,7 +107,8 @@ class Decoder:
     def _plan_diagnosis(self, pixels: dict[str, Slot], encoder: str, graph: str) -> _Verdict:
         encoded = self._work.place(encoder, "features", "pooled")
         state = self._work.place(encoder, "hidden", "memory")
-        self.calls.append(Call(encoder, pixels, encoded | state))
+        summary = self._results.place(encoder, "summary")
+        self.calls.append(Call(encoder, pixels, encoded | state | summary))
         state |= self._constants.hold(graph, log_nodes=0)
         places = [self._work.place(graph, "hidden", "memory") | self._results.place(graph, "log_nodes") for _ in "AB"]
         maps = []
@@ -115,7 +118,7 @@ class Decoder:
             self.calls.append(Call(graph, encoded | state | tables, _as_next(following) | attention))
             maps.append(attention["attention"])
             state = following
-        return _Verdict(encoded["features"], state["log_nodes"], maps)
+        return _Verdict(encoded["features"], summary["summary"], state["log_nodes"], maps)
 
     def _plan_justification(self, inputs: dict[str, Slot]) -> None:
         graph = "sentence_step"
@@ -171,13 +174,14 @@ class Decoder:
 
     def _outputs(self, results: Bytes, log_nodes: Floats, attention: Floats) -> Outputs:
         _check_finite(results.view(np.float32))  # small integers are finite as floats too
+        summary = self._verdicts[0].summary.view(results)[0]
         if not self._bundle.justifies:
-            return Outputs.unjustified(log_nodes, attention, self._bundle.taxonomy)
+            return Outputs.unjustified(summary, log_nodes, attention, self._bundle.taxonomy)
         newest_first: list[list[int]] = [slot.view(results).tolist() for slot in self._words]
         ended = next((words for words in newest_first if words[0] == BOUNDARY), [])
         pointing, findings, choices = (slot.view(results)[0] for slot in self._justified.values())
         words = [word for word in reversed(ended) if word != BOUNDARY]
-        return Outputs(log_nodes, attention, pointing, findings, choices.tolist(), words)
+        return Outputs(summary, log_nodes, attention, pointing, findings, choices.tolist(), words)
 
 
 def _attention(verdict: _Verdict, results: Bytes) -> Floats:

@@ -17,7 +17,7 @@ from xcad.errors import BackendError, XcadError
 from xcad.images import Channels, ImageSource, read_pixels
 from xcad.interpretation import interpret, model_info
 from xcad.result import Result
-from xcad.suitability import objection
+from xcad.suitability import Suitability, look_at, objection
 from xcad.views import VIEWS
 
 
@@ -47,9 +47,10 @@ class Diagnoser:
             raise XcadError(
                 f"threads and workers must be from 1 to 256, got {threads!r} and {workers!r}", "bad_argument"
             )
-        if not isinstance(views, numbers.Integral) or not 1 <= views <= len(VIEWS):
+        if not hasattr(views, "__index__") or not 1 <= views <= len(VIEWS):
             raise XcadError(f"views must be from 1 to {len(VIEWS)}, got {views!r}", "bad_argument")
         self._bundle = Bundle(model)
+        self._suitability = Suitability(self._bundle)
         request = Request(backend, precision, max(int(threads // workers), 1), engines, rebuild)
         self._backend = open_backend(self._bundle, request)
         self._lanes = min(workers, threads) if self._backend.concurrent else 1
@@ -72,18 +73,19 @@ class Diagnoser:
         pixels = read_pixels(image, channels, self._bundle.preprocessing.decode_size)
         loaded = time.perf_counter()
         prepared = self._bundle.preprocessing.apply(pixels)
-        reason = objection(pixels, prepared)
+        reason, look = objection(pixels, prepared), look_at(pixels, prepared)
         ready = time.perf_counter()
-        if reason is not None and not force:
-            result = Result(
-                status="unsuitable", reason=reason, model=model_info(self._bundle), backend=self._backend.info
-            )
-        else:
+        if reason is None or force:
             with self._decoder() as decoder:
                 outputs = decoder(prepared)
+            foreign, doubts = self._suitability.judge(look, outputs.summary)
+            reason = reason or foreign
+        if reason is None or force:
             result = interpret(self._bundle, outputs, self._backend.info)
-            if reason is not None:
-                result = replace(result, warnings=(reason, *result.warnings))
+            result = replace(result, warnings=(*filter(None, [reason]), *doubts, *result.warnings))
+        else:
+            model = model_info(self._bundle)
+            result = Result(status="unsuitable", reason=reason, model=model, backend=self._backend.info)
         done = time.perf_counter()
         spans = {"load": loaded - started, "preprocess": ready - loaded, "model": done - ready, "total": done - started}
         return replace(

@@ -34,6 +34,7 @@ def check(bundle: Bundle, backend: Backend) -> float:
         "probabilities": np.abs(np.exp(outputs.log_nodes) - np.exp(expected["log_nodes"])).max(),
         "findings": np.abs(outputs.findings - expected["findings"]).max(initial=0),
         "attention maps": np.abs(outputs.attention - expected["attention"]).sum(axis=-1).max() / 2,
+        "summary": np.abs(outputs.summary - expected["summary"]).sum() / np.abs(expected["summary"]).sum() / 2,
         "pointing map": np.abs(outputs.pointing - expected["pointing"]).sum() / 2,
     }
     tolerance = TOLERANCES[info.precision]

@@ -1,17 +1,58 @@
-"""Frames that hold nothing to judge."""
+"""Whether a picture is one that the model can judge."""
+
+from typing import NamedTuple
 
 import cv2
+import numpy as np
+from numpy.typing import NDArray
 
+from xcad.bundle import Bundle
 from xcad.preprocessing import Pixels
 from xcad.result import Notice
 
 MIN_SIDE = 64
+WHITENING = "suitability.npy"  # the training images' mean summary, then the rows that whiten a summary
+GREY, COLOURED = 0.75, 2.0  # colourfulness under the one is surely none, and over the other surely some
 
 # In grey levels, on a thumbnail, where a sensor's noise has averaged out.
 _THUMBNAIL, _MIN_RANGE, _MIN_BRIGHTEST = 32, 6, 24
 
+_GREY = Notice("wrong_colours", "The picture is grey, and this model judges colour photographs. Check --model.")
+_COLOURED = Notice("wrong_colours", "The picture is in colour, and this model judges grey images. Check --model.")
+_FOREIGN = Notice("wrong_kind", "This is not the kind of image that the model was trained on. Check the file.")
+_UNUSUAL = Notice("unusual", "The image is unlike most that the model was trained on. Give this result less weight.")
+_BLURRED = Notice("blurred", "The image shows little fine detail. Check the focus and the lens, and take it again.")
+_DARK = Notice("underexposed", "The image is dark. Add light or exposure, and take it again.")
+_BRIGHT = Notice("overexposed", "Much of the image is washed out. Reduce the light or exposure, and take it again.")
+
+
+class Look(NamedTuple):
+    """What preprocessing would hide from the encoder, or the encoder from us."""
+
+    colourfulness: float
+    brightness: float  # of the brighter parts, so that a dark surround or lesion doesn't count
+    washed_out: float  # a share of the frame
+    sharpness: float
+
+
+def look_at(image: Pixels, prepared: Pixels) -> Look:
+    points = cv2.resize(image, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_LINEAR).reshape(-1, 3).T.copy()
+    highest, lowest = points.max(axis=0), points.min(axis=0)
+    brightness = np.partition(highest, (rank := highest.size * 4 // 5))[rank]
+    green = cv2.extractChannel(prepared, 1)
+    sharpness = cv2.norm(cv2.Laplacian(green, cv2.CV_16S), cv2.NORM_L1) / max(cv2.norm(green, cv2.NORM_L1), 1)
+    washed_out = np.count_nonzero(lowest >= 250) / lowest.size
+    return Look(cv2.norm(highest, lowest, cv2.NORM_L1) / lowest.size, float(brightness), float(washed_out), sharpness)
+
+
+def distance(whitening: NDArray[np.float32], summary: NDArray[np.float32]) -> float:
+    """Mahalanobis's, from the training images. einsum, since a product would wake BLAS's threads."""
+    white = np.einsum("ij,j", whitening[1:], summary - whitening[0])
+    return float(np.sqrt(np.einsum("i,i", white, white)))
+
 
 def objection(image: Pixels, prepared: Pixels) -> Notice | None:
+    """Why there is nothing to judge, for any model."""
     height, width = image.shape[:2]
     if min(height, width) < MIN_SIDE:
         return Notice("too_small", f"The picture has {width}×{height} pixels; each side needs at least {MIN_SIDE}.")
@@ -20,3 +61,29 @@ def objection(image: Pixels, prepared: Pixels) -> Notice | None:
     if brightest.max() < _MIN_BRIGHTEST or (brightest - channels.min(axis=1)).max() < _MIN_RANGE:
         return Notice("blank", "The frame is blank or nearly black. Check the light and the lens, and take it again.")
     return None
+
+
+class Suitability:
+    """One model's limits, as export fitted them."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._limits = bundle.manifest["suitability"]
+        self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
+
+    def judge(self, look: Look, summary: NDArray[np.float32]) -> tuple[Notice | None, list[Notice]]:
+        """The reason to refuse, if any, and the doubts."""
+        limits, far = self._limits, distance(self._whitening, summary)
+        refusals = (
+            (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
+            (_COLOURED, limits["colours"] == "grey" and look.colourfulness > COLOURED),
+            (_FOREIGN, far > limits["foreign"]),
+        )
+        doubts = (
+            (_BLURRED, look.sharpness < limits["sharpness"]),
+            (_DARK, look.brightness < limits["brightness"]),
+            (_BRIGHT, look.washed_out > limits["washed_out"]),
+            (_UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
+        )
+        return next((notice for notice, holds in refusals if holds), None), [
+            notice for notice, holds in doubts if holds
+        ]

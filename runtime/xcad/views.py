@@ -15,7 +15,7 @@ Grid = TypeVar("Grid", bound="np.ndarray[Any, Any]")
 def turn(image: Grid, view: int) -> Grid:
     """View 0 is the image itself, 1 to 3 are quarter turns, and 4 to 7 those of its mirror image."""
     mirrored: Any = cv2.flip(image, 1) if view >= 4 else image
-    turned: Grid = cv2.rotate(mirrored, view % 4 - 1) if view % 4 else mirrored  # type: ignore[assignment]
+    turned: Grid = cv2.rotate(mirrored, view % 4 - 1) if view % 4 else mirrored
     return turned
 
 

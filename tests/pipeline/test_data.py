@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from drawn_data import write_recipe
 
+from xcad.bundle import Bundle
 from xcad.errors import DataError
 from xcad_training.datasets import load_samples
 from xcad_training.measurements import measure
-from xcad_training.recipe import load_recipe
+from xcad_training.recipe import parse_recipe
+from xcad_training.recipe_files import load_recipe
 
 SKIN, BROWN, BLACK = (215, 190, 180), (175, 125, 85), (45, 30, 25)
 
@@ -48,7 +50,7 @@ def test_label_files_as_spreadsheets_save_them(data, copy, change):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("HAM10000_metadata.csv", "L9,", "L0,", r"lesion L0 is in both train \(DRAWN_000\) and test"),
+        ("HAM10000_metadata.csv", "L9,", "L0,", r"lesion or patient L0 is in both train \(DRAWN_000\) and test"),
         ("HAM10000_metadata.csv", "DRAWN_001,mel", "DRAWN_001,", "line 3: no value for dx"),
         ("HAM10000_metadata.csv", "DRAWN_001,mel", "DRAWN_000,nv", "two different rows for DRAWN_000"),
         ("HAM10000_metadata.csv", "dx", "label", "no header with the columns"),
@@ -85,13 +87,29 @@ def test_isic2017_labels_and_its_copies_of_test_images(tmp_path):
     ]
 
 
+def test_cbis_ddsm_labels_and_compound_findings(tmp_path):
+    folder = tmp_path / "cbis-ddsm"
+    (folder / "images").mkdir(parents=True)
+    header = "patient_id,mass shape,mass margins,pathology,cropped image file path\n"
+    parts = {
+        "train": 'P_1,LOBULATED-IRREGULAR,OBSCURED-ILL_DEFINED,MALIGNANT,"Mass_A/1/0.dcm\n"\n',
+        "test": "P_2,LYMPH_NODE,,BENIGN_WITHOUT_CALLBACK,Mass_B/1/0.dcm\n",
+    }
+    for (part, row), name in zip(parts.items(), "AB", strict=True):
+        (folder / f"mass_case_description_{part}_set.csv").write_text(header + row)
+        (folder / "images" / f"Mass_{name}.png").touch()
+    first, second = load_samples(tmp_path, ["cbis-ddsm"])
+    assert (first.label, dict(first.findings)) == ("MALIGNANT", {"shape": "irregular", "margin": "ill-defined"})
+    assert (second.label, second.split, second.findings) == ("BENIGN", "test", ())
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"format": 2}, "Upgrade xcad"),
         ({"size": 100}, "size: .* multiple of 32"),
         ({"sise": 64}, "sise: Extra inputs"),
-        ({"taxonomy": "absent.yaml"}, "nor one of the shipped taxonomies: isic2018-t3"),
+        ({"taxonomy": "absent.yaml"}, "nor one of the shipped taxonomies: .*isic2018-t3"),
     ],
 )
 def test_a_fault_in_a_recipe_is_named(tmp_path, change, message):
@@ -114,8 +132,9 @@ def test_a_file_that_is_no_recipe_is_refused(tmp_path, text, message):
         load_recipe(tmp_path / "recipe.yaml")
 
 
-def test_the_shipped_model_was_trained_by_the_shipped_recipe(bundle):
-    assert load_recipe("dermoscopy").model_dump(mode="json") == bundle.manifest["recipe"]
+@pytest.mark.parametrize("name", ["dermoscopy", "breast-mass"])
+def test_a_shipped_model_was_trained_by_its_shipped_recipe(name):
+    assert load_recipe(name) == parse_recipe(Bundle(name).manifest["recipe"], name)
 
 
 def drawn(colour=BROWN, patch=None, blur=0, cast=(1, 1, 1), radius=70):

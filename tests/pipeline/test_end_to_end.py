@@ -18,7 +18,7 @@ from xcad_training.datasets import in_split, load_samples
 from xcad_training.diagnosis_stage import DiagnosisTraining
 from xcad_training.images import load_images
 from xcad_training.model import Model
-from xcad_training.recipe import load_recipe
+from xcad_training.recipe_files import load_recipe
 from xcad_training.storage import load_state
 from xcad_training.train import train
 
@@ -34,7 +34,7 @@ def test_it_learns_and_diagnoses_new_drawings(command, exported, tmp_path):
     results = [json.loads(line) for line in done.stdout.splitlines()]
     assert sum(result["image"].endswith(f"{result['diagnosis']['code'].lower()}.jpg") for result in results) >= 6
     assert all(result["sentence"].endswith(".") and result["model"]["name"] == "tiny" for result in results)
-    assert len(list((tmp_path / "out").iterdir())) == 7
+    assert len(list((tmp_path / "out").glob("*.png"))) == 7
     command("xcad-doctor", "--model", exported)
 
 

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from xcad.errors import DataError
 from xcad.lexicon import BOUNDARY, Lexicon, join_words
 from xcad.taxonomy import Taxonomy
-from xcad_training.diagnosis import DiagnosisNetwork, TaxonomyDecoder
+from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork, TaxonomyDecoder
 from xcad_training.grammar import Grammar
 from xcad_training.justifier import GrammarMasks
 from xcad_training.losses import TaxonomyLoss
-from xcad_training.recipe import DiagnosisNetworkOptions, load_recipe
+from xcad_training.recipe import DiagnosisNetworkOptions
+from xcad_training.recipe_files import load_recipe
 from xcad_training.word_constraint import SentenceClassifier, findings_loss, pretrain
 
 OPTIONS = DiagnosisNetworkOptions(encoder="test_resnet", depth=8, hidden=6, embedding=4, attention=5)
@@ -47,7 +48,7 @@ def test_batched_levels_equal_a_walk_down_each_path_alone(shape):
     taxonomy = Taxonomy(tree_of(shape))
     torch.manual_seed(0)
     network = DiagnosisNetwork(OPTIONS, taxonomy).eval()
-    features, log_nodes, attention = network(torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8))
+    features, log_nodes, attention, *_ = network(torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8))
     assert log_nodes[:, taxonomy.leaves].exp().sum(1) == pytest.approx([1, 1], abs=1e-5)
     for leaf in taxonomy.leaves:
         pooled, hidden, memory = network.decoder.start(features[1:], 1)
@@ -55,7 +56,7 @@ def test_batched_levels_equal_a_walk_down_each_path_alone(shape):
         for node in taxonomy.path(leaf):
             parent, legal = taxonomy.nodes[node].parent, torch.zeros(1, len(taxonomy.nodes))
             legal[0, taxonomy.children[parent]] = 1
-            logs, alpha, hidden, memory = network.decoder.step(
+            logs, alpha, _, hidden, memory = network.decoder.step(
                 features[1:], pooled, hidden, memory, torch.tensor([parent]), legal
             )
             total += logs[0, 0, node].item()
@@ -84,7 +85,8 @@ def test_the_hierarchical_loss_minds_a_wrong_branch_more_than_a_wrong_sibling():
     def loss(weight, wrong):
         log_nodes = torch.full((1, len(TAXONOMY.nodes)), -30.0)
         log_nodes[0, [TAXONOMY.leaves[0], TAXONOMY.leaves[TAXONOMY.codes.index(wrong)]]] = np.log(0.5)
-        return TaxonomyLoss(TAXONOMY, torch.full((7,), 1 / 7), weight)(log_nodes, torch.tensor([0])).item()
+        diagnosis = Diagnosis(None, log_nodes, None, [])
+        return TaxonomyLoss(TAXONOMY, torch.full((7,), 1 / 7), weight)(diagnosis, torch.tensor([0])).item()
 
     assert loss(0, "NV") == pytest.approx(np.log(2)) == loss(0, "DF")
     assert loss(1, "NV") - np.log(2) == pytest.approx(1 - 1.5 / np.sqrt(1.5 * 2), abs=1e-6)

@@ -24,7 +24,7 @@ CLINICAL = ["malignancy", "diagnosis", "probabilities", "path", "findings", "sen
 
 @given(seed=st.integers(0, 10_000), colour=st.tuples(*[st.integers(10, 220)] * 3))
 def test_a_result_is_consistent_with_itself(diagnoser, bundle, seed, colour):
-    result = diagnoser.diagnose(draw_lesion(seed, (200, 150), colour)[0], channels="rgb")
+    result = diagnoser.diagnose(draw_lesion(seed, (200, 150), colour)[0], channels="rgb", force=True)
     scores = result.probabilities
     assert list(scores) == ["MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC"]
     assert sum(scores.values()) == pytest.approx(1, abs=1e-9)
@@ -34,6 +34,8 @@ def test_a_result_is_consistent_with_itself(diagnoser, bundle, seed, colour):
     assert result.malignancy.flagged == (result.malignancy.score >= result.malignancy.threshold)
     benign = result.diagnosis.code not in ("MEL", "BCC", "AKIEC")
     assert ("flagged_benign" in [w.code for w in result.warnings]) == (benign and result.malignancy.flagged)
+    second, best = sorted(scores.values())[-2:]
+    assert ("close_call" in [w.code for w in result.warnings]) == (best - second < 0.15)
     for cells in [result.pointing, *(step.attention for step in result.path)]:
         assert cells.shape == (14, 14)
         assert cells.sum() == pytest.approx(1, abs=1e-4)
@@ -132,6 +134,7 @@ def test_a_closed_diagnoser_says_so(lesion):
         {"backend": "cpu", "precision": "fp16"},
         {"threads": 0},
         {"workers": -1},
+        {"views": 9},
     ],
 )
 def test_wrong_arguments_are_named(arguments):

@@ -27,5 +27,5 @@ def test_every_code_is_documented():
     source = "".join(path.read_text(encoding="utf-8") for path in Path(xcad.__file__).parent.rglob("*.py"))
     patterns = [r'code = "(\w+)"', r'Notice\(\s*"(\w+)"', r'Error\((?:[^()]|\([^()]*\))*,\s+"([a-z_]+)",?\s*\)']
     codes = {code for pattern in patterns for code in re.findall(pattern, source)}
-    documented = set(re.findall(r"`(\w+)`", (DOCS / "usage.md").read_text(encoding="utf-8")))
+    documented = set(re.findall(r"`(\w+)`", "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))))
     assert {"blank", "non_finite", "missing_file"} <= codes <= documented

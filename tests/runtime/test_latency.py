@@ -42,7 +42,7 @@ def test_it_reports_samples_stages_processes_and_what_it_skipped(first_run):
     for row in run["timings"]:
         assert row["p50_ms"] == pytest.approx(np.median(row["samples_ms"]), abs=1e-3)
         assert row["p50_ms"] <= row["p90_ms"] <= row["p99_ms"]
-    stages = ["load", "preprocess", "encoder", "taxonomy_step", "justify", "sentence_step", "result"]
+    stages = ["load", "preprocess", "encoder", "taxonomy_step", "justify", "sentence_step", "suitability", "result"]
     assert list(run["stages_ms"]["xcad cpu int8"]) == stages
     assert (run["cold_start"]["xcad cpu int8"]["peak_mb"] is None) == (sys.platform != "linux")
     assert (run["folder"]["images"], run["soak"]["images"], run["conditions"]["threads"]) == (4, 6, 2)

@@ -19,35 +19,40 @@ PIXEL_SCALE = 1 / 58
 
 
 class Encoder(nn.Module):
-    """A timm backbone whose stride-16 features are joined by the context in its stride-32 ones."""
+    """A timm backbone whose features at the cells' stride are joined by the context in those of the next stage."""
 
     def __init__(self, options: DiagnosisNetworkOptions, pretrained: bool) -> None:
         super().__init__()
         name, depth, self.inset = options.encoder, options.depth, options.inset
         extras: dict[str, Any] = {"drop_path_rate": options.drop_path} if options.drop_path else {}
+        stages, wanted = (-2, -1) if options.stride == 16 else (-3, -2), [options.stride, 2 * options.stride]
         try:
-            backbone: Any = timm.create_model(name, pretrained, features_only=True, out_indices=(-2, -1), **extras)
-        except (RuntimeError, OSError) as error:
+            backbone: Any = timm.create_model(name, pretrained, features_only=True, out_indices=stages, **extras)
+        except (RuntimeError, OSError, TypeError) as error:
             raise DataError(f"can't create the encoder {name!r}: {error}") from error
-        if (strides := backbone.feature_info.reduction()) != [16, 32]:
-            raise DataError(f"the encoder {name!r} must end in strides 16 and 32, not {strides}")
+        if (strides := backbone.feature_info.reduction()) != wanted:
+            raise DataError(f"the encoder {name!r} has stages at strides {strides}, where {wanted} are needed")
         self.backbone: nn.Module = backbone
         self.fine, self.coarse = (
             nn.Sequential(nn.Conv2d(channels, depth, 1, bias=False), nn.BatchNorm2d(depth))
             for channels in backbone.feature_info.channels()
         )
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        """uint8 [B, H, W, 3] to the descriptors x, [B, L, D]."""
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """uint8 [B, H, W, 3] to the descriptors x, [B, L, D], and a summary for the suitability check.
+
+        The summary comes from the earlier stage, which still tells of much that the diagnosis has no use for.
+        """
         scaled = (pixels.to(next(self.parameters()).dtype) - PIXEL_ZERO) * PIXEL_SCALE
         fine, coarse = self.backbone(scaled[:, self.inset :, self.inset :].permute(0, 3, 1, 2))
         joined: Tensor = self.fine(fine) + functional.interpolate(self.coarse(coarse), scale_factor=2)
-        return joined.relu().permute(0, 2, 3, 1).flatten(1, 2)
+        return joined.relu().permute(0, 2, 3, 1).flatten(1, 2), fine.mean((2, 3))
 
 
 class Decision(NamedTuple):
     log_conditional: Tensor  # [B, rows, nodes]
     attention: Tensor  # [B, rows, L]
+    channel_weights: Tensor  # [B, rows, D]
     hidden: Tensor
     memory: Tensor
 
@@ -59,26 +64,37 @@ class TaxonomyDecoder(nn.Module):
         super().__init__()
         depth, hidden, reduced = options.depth, options.hidden, options.depth // options.channel_reduction
         self.first_hidden, self.first_memory = nn.Linear(depth, hidden), nn.Linear(depth, hidden)
-        self.w_cax, self.w_cah = nn.Linear(depth, reduced), nn.Linear(hidden, reduced, bias=False)
-        self.w_ca = nn.Linear(reduced, depth)
+        self.options = options
+        if options.channel_reduction > 1:
+            self.w_cax, self.w_cah = nn.Linear(depth, reduced), nn.Linear(hidden, reduced, bias=False)
+            self.w_ca = nn.Linear(reduced, depth)
         self.w_sax, self.w_sah = nn.Linear(depth, options.attention, bias=False), nn.Linear(hidden, options.attention)
         self.w_sa = nn.Linear(options.attention, 1, bias=False)
         self.embedding = nn.Embedding(nodes, options.embedding)
         self.lstm = LstmCell(options.embedding + depth, hidden)
-        self.w_o = nn.Linear(hidden, nodes)
+        if options.inference == "CI2":
+            self.w_zh = nn.Linear(depth + hidden, options.embedding, bias=False)
+        self.w_o = nn.Linear(options.embedding if options.inference == "CI2" else hidden, nodes)
         self.dropout = nn.Dropout(options.dropout)
 
     def start(self, features: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
         """The term of eq. 5 that no step changes, then h0 and c0 (section 4.2)."""
         mean = features.mean(1, keepdim=True)
-        pooled = self.w_cax(mean + features.amax(1, keepdim=True))
+        attends = self.options.channel_reduction > 1
+        pooled = self.w_cax(mean + features.amax(1, keepdim=True)) if attends else torch.ones_like(mean)
         hidden, memory = self.first_hidden(mean).tanh(), self.first_memory(mean).tanh()
         return pooled, hidden.expand(-1, rows, -1), memory.expand(-1, rows, -1)
+
+    def channel_weights(self, pooled: Tensor, hidden: Tensor) -> Tensor:
+        if self.options.channel_reduction == 1:
+            return pooled.expand(-1, hidden.shape[1], -1)  # all ones
+        beta: Tensor = self.w_ca((pooled + self.w_cah(hidden)).tanh()).sigmoid()  # eq. 5
+        return beta
 
     def step(
         self, features: Tensor, pooled: Tensor, hidden: Tensor, memory: Tensor, nodes: Tensor, legal: Tensor
     ) -> Decision:
-        beta = self.w_ca((pooled + self.w_cah(hidden)).tanh()).sigmoid()  # eq. 5
+        beta = self.channel_weights(pooled, hidden)
         # β scales the weights and the weighted sum in place of every descriptor: the same values for less work.
         projected = features[:, None] @ (beta[..., None] * self.w_sax.weight.T)
         scores = self.w_sa((projected + self.w_sah(hidden)[:, :, None]).tanh()).squeeze(-1)
@@ -86,14 +102,20 @@ class TaxonomyDecoder(nn.Module):
         context = beta * (alpha.to(features.dtype) @ features)  # eq. 6
         previous = self.embedding(nodes).expand(len(features), -1, -1)
         hidden, memory = self.lstm(torch.cat([previous, self.dropout(context)], -1), hidden, memory)  # eq. 2
-        logits = masked(self.w_o(self.dropout(hidden)), legal)
-        return Decision(log_softmax(logits), alpha, hidden, memory)  # eq. 3, over the legal children
+        evidence = self.dropout(hidden)  # eq. 3
+        if self.options.inference == "CI2":
+            evidence = self.w_zh(torch.cat([self.dropout(context), evidence], -1))  # eq. 4
+        if self.training and not self.options.masked:  # any label may be chosen, except in a padding row
+            legal = torch.cat([legal[:, :1], (1 - legal[:, :1]).expand(-1, legal.shape[1] - 1)], 1)
+        return Decision(log_softmax(masked(self.w_o(evidence), legal)), alpha, beta, hidden, memory)
 
 
 class Diagnosis(NamedTuple):
     features: Tensor  # [B, L, D]
     log_nodes: Tensor  # [B, nodes] each node's own log probability: the sum along its path
     attention: Tensor  # [B, levels, rows, L]
+    decisions: list[Decision]  # one for each level
+    summary: Tensor | None = None
 
 
 class DiagnosisNetwork(nn.Module):
@@ -111,16 +133,19 @@ class DiagnosisNetwork(nn.Module):
             self.register_buffer(name, torch.from_numpy(table), persistent=False)
 
     def forward(self, pixels: Tensor) -> Diagnosis:
-        features = self.encoder(pixels)
+        features, summary = self.encoder(pixels)
+        return self.decide(features)._replace(summary=summary)
+
+    def decide(self, features: Tensor) -> Diagnosis:
         pooled, hidden, memory = self.decoder.start(features, self.taxonomy.rows)
         log_nodes = torch.zeros(len(features), len(self.taxonomy.nodes), device=features.device)
-        maps = []
+        decisions = []
         for nodes, parents, legal in zip(self.nodes, self.parents, self.legal, strict=True):
             decision = self.decoder.step(features, pooled, hidden[:, parents], memory[:, parents], nodes, legal)
             log_nodes = descend(log_nodes, decision.log_conditional, nodes, legal)
             hidden, memory = decision.hidden, decision.memory
-            maps.append(decision.attention)
-        return Diagnosis(features, log_nodes, torch.stack(maps, 1))
+            decisions.append(decision)
+        return Diagnosis(features, log_nodes, torch.stack([each.attention for each in decisions], 1), decisions)
 
 
 def descend(log_nodes: Tensor, log_conditional: Tensor, nodes: Tensor, legal: Tensor) -> Tensor:

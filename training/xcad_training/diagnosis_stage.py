@@ -12,22 +12,31 @@ from xcad.errors import DataError
 from xcad_training.augmentation import augment
 from xcad_training.diagnosis import DiagnosisNetwork
 from xcad_training.images import Images
-from xcad_training.losses import TaxonomyLoss, stray_attention
+from xcad_training.losses import balanced_loss, stray_attention
 from xcad_training.recipe import Recipe
 from xcad_training.stage import Batch, Stage
+from xcad_training.word_constraint import findings_loss
 
 
 class DiagnosisTraining(Stage):
-    def __init__(self, network: DiagnosisNetwork, recipe: Recipe, train: Images, val: Images, fingerprint: str) -> None:
+    def __init__(
+        self,
+        network: DiagnosisNetwork,
+        recipe: Recipe,
+        train: Images,
+        val: Images,
+        fingerprint: str,
+        findings: Tensor | None = None,
+    ) -> None:
+        """`findings` holds each training image's, if the features are to learn them too."""
         super().__init__(recipe.diagnosis, recipe.seed, fingerprint)
         self.network = network.to(memory_format=torch.channels_last)
         self.recipe, self.train_images, self.val_images = recipe, train, val
-        counts = np.bincount(train.labels, minlength=len(network.taxonomy.leaves))
-        if not counts.all():
-            raise DataError(f"the training split has no image of {network.taxonomy.codes[counts.argmin()]}")
-        shares = np.sqrt(counts) / np.sqrt(counts).sum()  # halfway between the real shares and equal ones
-        self.chances = (shares / counts)[train.labels]
-        self.criterion = TaxonomyLoss(network.taxonomy, torch.from_numpy(shares), recipe.diagnosis.hierarchical_weight)
+        self.criterion, chances = balanced_loss(network.taxonomy, torch.from_numpy(train.labels), recipe.diagnosis)
+        self.chances, self.findings = chances.numpy(), findings
+        if findings is not None and recipe.lexicon is not None:
+            self.finding_sizes = [len(values) for values in recipe.lexicon.attributes.values()]
+            self.finding_heads = torch.nn.Linear(recipe.diagnosis.network.depth, sum(self.finding_sizes))
         self.val_scores: list[Tensor] = []
         layers = dict(network.encoder.backbone.named_children())
         for name in recipe.diagnosis.frozen:
@@ -42,12 +51,17 @@ class DiagnosisTraining(Stage):
         images, options = self.train_images, self.recipe.diagnosis.augmentation
         layered = (cv2.merge([images.pixels[index], images.outlines[index]]) for index in chosen)
         pixels, outlines = zip(*(augment(np.asarray(image), size, options, random) for image in layered), strict=True)
-        return tuple(map(torch.from_numpy, (np.stack(pixels), np.stack(outlines), images.labels[chosen])))
+        return tuple(map(torch.from_numpy, (np.stack(pixels), np.stack(outlines), images.labels[chosen], chosen)))
 
     def loss(self, batch: Batch) -> Tensor:
-        pixels, outlines, labels = batch
+        pixels, outlines, labels, chosen = batch
         diagnosis = self.network(pixels)
-        loss: Tensor = self.criterion(diagnosis.log_nodes, labels)
+        loss: Tensor = self.criterion(diagnosis, labels)
+        if self.findings is not None:
+            attended = (diagnosis.attention[:, 0, :1] @ diagnosis.features)[:, 0]
+            logits = list(self.finding_heads(attended).float().split(self.finding_sizes, -1))
+            findings = self.findings[chosen.cpu()].to(self.device)
+            loss = loss + self.recipe.diagnosis.findings_weight * findings_loss(logits, findings)
         return loss + self.recipe.diagnosis.outline_weight * stray_attention(diagnosis.attention, outlines)
 
     def val_dataloader(self) -> Any:
@@ -62,4 +76,6 @@ class DiagnosisTraining(Stage):
         present = np.unique(labels)
         accuracy = recall_score(labels, scores.argmax(1), labels=present, average="macro")
         auc = np.mean([roc_auc_score(labels == label, scores[:, label]) for label in present])
-        self.log_dict({"val_balanced_accuracy": float(accuracy), "val_auc": float(auc)}, prog_bar=True)
+        self.log_dict(
+            {"val_balanced_accuracy": float(accuracy), "val_auc": float(auc)}, prog_bar=True, rank_zero_only=True
+        )

@@ -4,28 +4,41 @@ from collections.abc import Iterable
 
 from xcad.errors import DataError
 from xcad.lexicon import Lexicon
-from xcad_training.datasets import Sample, read_named
 from xcad_training.measurements import VALUES, measure
+from xcad_training.samples import Sample, read_named
+from xcad_training.tables import plain
+
+UNKNOWN = -1
 
 _DECODE_SIDE = 224
 
 
-def check_measurable(lexicon: Lexicon) -> None:
-    for attribute, values in lexicon.attributes.items():
-        if attribute not in VALUES:
-            raise DataError(f"the lexicon's {attribute!r} has no labels: xcad measures {', '.join(VALUES)}")
-        if set(values) != set(VALUES[attribute]):
-            raise DataError(f"the lexicon's {attribute!r} must have the values {', '.join(VALUES[attribute])}")
-
-
 def label_findings(samples: Iterable[Sample], lexicon: Lexicon) -> dict[Sample, list[int]]:
-    """The position of each attribute's value, for the samples that can be measured."""
+    """The position of each attribute's value, or UNKNOWN, for the samples that have any.
+
+    What the data set gives comes before what is measured inside the outline.
+    """
     labelled = {}
     for sample in samples:
-        if sample.outline is None:
-            continue
-        measured = measure(sample.pixels(_DECODE_SIDE), read_named(sample.outline), sample.aspect)
-        if measured is not None:
-            found = measured.findings
-            labelled[sample] = [list(values).index(found[name]) for name, values in lexicon.attributes.items()]
+        found = {plain(attribute): value for attribute, value in (*_measured(sample, lexicon), *sample.findings)}
+        positions = [_position(sample, name, found.get(plain(name)), lexicon) for name in lexicon.attributes]
+        if set(positions) - {UNKNOWN}:
+            labelled[sample] = positions
     return labelled
+
+
+def _measured(sample: Sample, lexicon: Lexicon) -> Iterable[tuple[str, str]]:
+    if sample.outline is None or not VALUES.keys() & lexicon.attributes.keys():
+        return ()
+    measured = measure(sample.pixels(_DECODE_SIDE), read_named(sample.outline), sample.aspect)
+    return () if measured is None else measured.findings.items()
+
+
+def _position(sample: Sample, attribute: str, value: str | None, lexicon: Lexicon) -> int:
+    if value is None:
+        return UNKNOWN
+    values = lexicon.attributes[attribute]
+    try:
+        return list(map(plain, values)).index(plain(value))
+    except ValueError:
+        raise DataError(f"{sample.name} has the {attribute} {value!r}; the lexicon has {', '.join(values)}") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from xcad.errors import DataError
 from xcad.preprocessing import Pixels, Preprocessing, squash
 from xcad.taxonomy import Taxonomy
-from xcad_training.datasets import Sample, read_named
+from xcad_training.samples import Sample, read_named
+from xcad_training.tables import plain
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,11 @@ class Images:
 
 
 def leaf_labels(samples: Sequence[Sample], taxonomy: Taxonomy) -> NDArray[np.int64]:
-    if unknown := next((sample for sample in samples if sample.label not in taxonomy.codes), None):
+    positions = {plain(taxonomy.nodes[leaf].name): position for position, leaf in enumerate(taxonomy.leaves)}
+    positions |= {plain(code): position for position, code in enumerate(taxonomy.codes)}
+    if unknown := next((sample for sample in samples if plain(sample.label) not in positions), None):
         raise DataError(f"{unknown.name} is labelled {unknown.label}, but the taxonomy has {', '.join(taxonomy.codes)}")
-    return np.array([taxonomy.codes.index(sample.label) for sample in samples], np.int64)
+    return np.array([positions[plain(sample.label)] for sample in samples], np.int64)
 
 
 def preprocessed(samples: Iterable[Sample], preprocessing: Preprocessing) -> Iterable[Pixels]:
@@ -41,5 +45,5 @@ def load_outlines(samples: Sequence[Sample], size: int) -> Pixels:
 def load_images(samples: Sequence[Sample], taxonomy: Taxonomy, preprocessing: Preprocessing) -> Images:
     labels = leaf_labels(samples, taxonomy)
     image = np.dtype((np.uint8, (preprocessing.size, preprocessing.size, 3)))
-    pixels = np.fromiter(preprocessed(samples, preprocessing), image, len(samples))
+    pixels: Any = np.fromiter(preprocessed(samples, preprocessing), image, len(samples))
     return Images(pixels, labels, load_outlines(samples, preprocessing.size))

@@ -1,6 +1,6 @@
 """What the justifier learns from: the frozen network's view of each image, its findings, and sentences for them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +9,13 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from xcad_training.datasets import Sample
-from xcad_training.images import preprocessed
+from xcad.preprocessing import Pixels
+from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork
+from xcad_training.findings import UNKNOWN
+from xcad_training.images import load_images
 from xcad_training.model import Model
+from xcad_training.samples import Sample
+from xcad_training.stage import has_fast_bf16
 from xcad_training.storage import load_state, save_state
 
 SENTENCES_PER_IMAGE = 3
@@ -22,7 +26,8 @@ _BATCH = 16
 class Examples:
     features: Tensor  # [N, L, D] fp16
     decisions: Tensor  # [N, leaves] probabilities
-    choices: Tensor  # [N, subjects] the measured findings, then the network's own diagnosis
+    findings: Tensor  # [N, attributes] the labels, some UNKNOWN
+    choices: Tensor  # [N, subjects] what the sentences state: those findings, any for the unknown, and the diagnosis
     sentences: Tensor  # [N, SENTENCES_PER_IMAGE, steps]
 
 
@@ -31,24 +36,31 @@ def make_examples(model: Model, labelled: dict[Sample, list[int]], cache: Path, 
     identity = [fingerprint, *(sample.name for sample in labelled)]
     state = load_state(cache) if cache.exists() else {}
     if state.get("identity") != identity:
-        state = {"identity": identity, **_run_frozen(model, list(labelled))}
+        state = {"identity": identity, **_cache(model, list(labelled))}
         save_state(cache, state)
-    choices = torch.cat([torch.tensor(list(labelled.values())), state["decisions"].argmax(1, keepdim=True)], 1)
-    random = np.random.default_rng(model.recipe.seed)
+    random, findings = np.random.default_rng(model.recipe.seed), torch.tensor(list(labelled.values()))
+    any_value = torch.from_numpy(random.integers(model.justifier.attribute_sizes, size=findings.shape))
+    choices = torch.cat([findings.where(findings != UNKNOWN, any_value), state["decisions"].argmax(1, keepdim=True)], 1)
     sentences = [[model.grammar.compose(row, random) for _ in range(SENTENCES_PER_IMAGE)] for row in choices.tolist()]
-    return Examples(state["features"], state["decisions"], choices, torch.tensor(sentences))
+    return Examples(state["features"], state["decisions"], findings, choices, torch.tensor(sentences))
 
 
-@torch.no_grad()
-def _run_frozen(model: Model, samples: Sequence[Sample]) -> dict[str, Tensor]:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    network = model.diagnosis.eval().to(device)
+def _cache(model: Model, samples: Sequence[Sample]) -> dict[str, Tensor]:
     features = torch.empty(len(samples), model.side**2, model.recipe.diagnosis.network.depth, dtype=torch.float16)
     decisions = torch.empty(len(samples), len(model.taxonomy.leaves))
-    for start in tqdm(range(0, len(samples), _BATCH), "Caching features"):
-        rows = slice(start, start + _BATCH)
-        pixels = np.stack(list(preprocessed(samples[rows], model.recipe.preprocessing)))
-        diagnosis = network(torch.from_numpy(pixels).to(device))
+    pixels = load_images(samples, model.taxonomy, model.recipe.preprocessing).pixels
+    for index, diagnosis in enumerate(run_frozen(model, pixels, "Caching features")):
+        rows = slice(index * _BATCH, (index + 1) * _BATCH)
         features[rows], decisions[rows] = diagnosis.features, diagnosis.log_nodes[:, model.taxonomy.leaves].exp()
-    network.cpu()
     return {"features": features, "decisions": decisions}
+
+
+def run_frozen(network: Model | DiagnosisNetwork, pixels: Pixels, purpose: str) -> Iterator[Diagnosis]:
+    """Batch after batch of features and probabilities, on the CPU."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    network.eval().to(device)
+    for batch in tqdm(torch.split(torch.from_numpy(pixels), _BATCH), purpose):
+        with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled=has_fast_bf16()):
+            features, log_nodes, attention, *_ = network(batch.to(device))
+        yield Diagnosis(features.cpu(), log_nodes.cpu(), attention.cpu(), [])
+    network.cpu()

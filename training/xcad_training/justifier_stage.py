@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from xcad.lexicon import BOUNDARY
+from xcad_training.findings import UNKNOWN
 from xcad_training.justifier_data import SENTENCES_PER_IMAGE, Examples
 from xcad_training.model import Model
 from xcad_training.stage import Batch, Stage
@@ -17,21 +18,23 @@ class JustifierTraining(Stage):
     log_priors: Tensor
 
     def __init__(self, model: Model, train: Examples, val: Examples, fingerprint: str) -> None:
+        assert model.recipe.justifier is not None
         self.options = model.recipe.justifier
         super().__init__(self.options, model.recipe.seed, fingerprint)
         self.justifier, self.masks = model.justifier.train(), model.masks
         self.train_examples, self.val_examples = train, val
         self.attributes = list(model.grammar.values)[:-1]
-        sizes, findings = self.justifier.attribute_sizes, train.choices[:, :-1]
+        sizes = self.justifier.attribute_sizes
         torch.manual_seed(self.seed)
         self.reader = pretrain(
             SentenceClassifier(len(model.grammar.vocabulary), sizes),
             train.sentences.flatten(0, 1),
-            findings.repeat_interleave(SENTENCES_PER_IMAGE, 0),
+            train.choices[:, :-1].repeat_interleave(SENTENCES_PER_IMAGE, 0),
             self.options.classifier_steps,
         )
         # Half of each value's log share, in training only: rare values are found without being claimed all the time.
-        counts = torch.cat([column.bincount(minlength=size) for column, size in zip(findings.T, sizes, strict=True)])
+        known = (column[column != UNKNOWN] for column in train.findings.T)
+        counts = torch.cat([column.bincount(minlength=size) for column, size in zip(known, sizes, strict=True)])
         self.register_buffer("log_priors", (counts + 1).log() / 2, persistent=False)
         self.val_choices: list[Tensor] = []
 
@@ -43,11 +46,11 @@ class JustifierTraining(Stage):
         grid = np.arange(side**2).reshape(side, side)
         cells = np.rot90(grid.T if random.integers(2) else grid, int(random.integers(4))).flatten()
         features = examples.features[chosen[:, None], torch.from_numpy(cells)].float()
-        return features, examples.decisions[chosen], examples.choices[chosen], examples.sentences[chosen, phrasing]
+        labels = (each[chosen] for each in (examples.decisions, examples.findings, examples.choices))
+        return features, *labels, examples.sentences[chosen, phrasing]
 
     def loss(self, batch: Batch) -> Tensor:
-        features, decisions, choices, sentences = batch
-        findings = choices[:, :-1]
+        features, decisions, findings, choices, sentences = batch
         sight = self.justifier.look(features, decisions)
         priors = torch.split(self.log_priors, self.justifier.attribute_sizes)
         heads = findings_loss(
@@ -57,7 +60,7 @@ class JustifierTraining(Stage):
         logits = self._teacher_forced(self.justifier.gates(sight.text_feature, self.masks.facts(choices)), sentences)
         counted = torch.arange(sentences.shape[1], device=self.device) <= (sentences != BOUNDARY).sum(1, keepdim=True)
         text = functional.cross_entropy(logits[counted], sentences[counted])  # eq. 11, as a mean over the words
-        constraint = findings_loss(self.reader(logits.softmax(-1), sentences), findings)  # eq. 12–15
+        constraint = findings_loss(self.reader(logits.softmax(-1), sentences), choices[:, :-1])  # eq. 12–15
         return heads + text + self.options.constraint_weight * constraint  # eq. 16
 
     def _teacher_forced(self, gates: Tensor, sentences: Tensor) -> Tensor:
@@ -77,8 +80,8 @@ class JustifierTraining(Stage):
         self.val_choices.append(torch.stack([scores.argmax(1) for scores in logits], 1).cpu())
 
     def on_validation_epoch_end(self) -> None:
-        pairs = zip(self.attributes, self.val_examples.choices.T, torch.cat(self.val_choices).T, strict=False)
+        pairs = zip(self.attributes, self.val_examples.findings.T, torch.cat(self.val_choices).T, strict=True)
         for attribute, true, found in pairs:
-            accuracy = recall_score(true, found, labels=true.unique(), average="macro")
+            accuracy = recall_score(true, found, labels=true[true != UNKNOWN].unique(), average="macro")
             self.log(f"val_{attribute.replace(' ', '_')}", float(accuracy), prog_bar=True)
         self.val_choices.clear()

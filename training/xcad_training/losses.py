@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xcad.taxonomy import Taxonomy
+from xcad_training.diagnosis import Diagnosis
+from xcad_training.recipe import DiagnosisStage
 
 
 class TaxonomyLoss(nn.Module):
@@ -22,17 +24,58 @@ class TaxonomyLoss(nn.Module):
     def __init__(self, taxonomy: Taxonomy, shares: Tensor, hierarchical_weight: float) -> None:
         super().__init__()
         self.leaves, self.hierarchical_weight = taxonomy.leaves, hierarchical_weight
-        paths = torch.zeros(len(taxonomy.leaves), len(taxonomy.nodes))
-        for row, leaf in enumerate(taxonomy.leaves):
-            paths[row, taxonomy.path(leaf)] = 1
-        self.register_buffer("paths", paths, persistent=False)
+        self.register_buffer("paths", _paths(taxonomy), persistent=False)
         self.register_buffer("log_shares", shares.log().float(), persistent=False)
 
-    def forward(self, log_nodes: Tensor, labels: Tensor) -> Tensor:
-        log_leaves = (log_nodes[:, self.leaves] + self.log_shares).log_softmax(-1)
+    def forward(self, diagnosis: Diagnosis, labels: Tensor) -> Tensor:
+        own = diagnosis.log_nodes[:, self.leaves]
+        log_leaves = (own + self.log_shares).log_softmax(-1)
         cross_entropy = functional.nll_loss(log_leaves, labels)  # eq. 8: a leaf's log is the sum over its steps
+        cross_entropy = cross_entropy - own.logsumexp(-1).mean()  # what unmasked steps gave to impossible paths
         distance = 1 - functional.cosine_similarity(log_leaves.exp() @ self.paths, self.paths[labels])  # eq. 11
         return cross_entropy + self.hierarchical_weight * distance.mean()  # eq. 10
+
+
+class SiblingLoss(nn.Module):
+    """Eq. 8 to 11 as printed, for images drawn as often as they occur."""
+
+    paths: Tensor
+    targets: Tensor
+    weights: Tensor
+
+    def __init__(self, taxonomy: Taxonomy, counts: Tensor, hierarchical_weight: float) -> None:
+        super().__init__()
+        self.hierarchical_weight, paths = hierarchical_weight, _paths(taxonomy)
+        legal = torch.cat([torch.from_numpy(level.legal) for level in taxonomy.levels])
+        self.register_buffer("paths", paths, persistent=False)
+        self.register_buffer("targets", paths[:, None] * legal, persistent=False)  # [leaves, steps, nodes]
+        self.register_buffer("weights", counts.sum() / (counts.float() @ paths).clamp_min(1), persistent=False)  # eq. 9
+
+    def forward(self, diagnosis: Diagnosis, labels: Tensor) -> Tensor:
+        steps = torch.cat([decision.log_conditional for decision in diagnosis.decisions], 1)
+        targets, paths = self.targets[labels], self.paths[labels]
+        weights = self.weights / ((paths * self.weights).sum() / paths.sum())  # a mean of one in each batch
+        cross_entropy = -(targets * weights * steps).sum((1, 2)) / paths.sum(1)  # eq. 8
+        estimated = (steps.exp() * targets.sum(-1, keepdim=True)).sum(1)
+        distance = 1 - functional.cosine_similarity(estimated, paths)  # eq. 11
+        return (cross_entropy + self.hierarchical_weight * distance).mean()  # eq. 10
+
+
+def balanced_loss(taxonomy: Taxonomy, labels: Tensor, options: DiagnosisStage) -> tuple[nn.Module, Tensor]:
+    """The loss, and the chance with which each of those images must be drawn for it."""
+    counts = labels.bincount(minlength=len(taxonomy.leaves)).double()
+    if options.balance == "siblings":
+        even = torch.full((len(labels),), 1 / len(labels), dtype=torch.float64)
+        return SiblingLoss(taxonomy, counts.float(), options.hierarchical_weight), even
+    shares = counts.sqrt() / counts.sqrt().sum()  # halfway between the real shares and equal ones
+    return TaxonomyLoss(taxonomy, shares, options.hierarchical_weight), (shares / counts)[labels]
+
+
+def _paths(taxonomy: Taxonomy) -> Tensor:
+    paths = torch.zeros(len(taxonomy.leaves), len(taxonomy.nodes))
+    for row, leaf in enumerate(taxonomy.leaves):
+        paths[row, taxonomy.path(leaf)] = 1
+    return paths
 
 
 def stray_attention(attention: Tensor, outlines: Tensor) -> Tensor:

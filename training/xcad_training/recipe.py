@@ -1,16 +1,22 @@
 """Recipes: the data files that say what to train, and how."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-import yaml
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from xcad.errors import DataError
 from xcad.preprocessing import Preprocessing
 
 FORMAT = 1
-MAX_FILE_BYTES = 2**20
 
 Size = Annotated[int, Field(gt=0, le=2048, multiple_of=32)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -38,19 +44,22 @@ class LexiconEntries(_Section):
 
 class DiagnosisNetworkOptions(_Section):
     encoder: str
+    stride: Literal[8, 16] = 16  # pixels to a cell; at 8 the encoder's last stage is dropped
     # Padded strides centre a ResNet's cell on its top left pixel. Skipping half a cell puts the maps where they belong.
     inset: Annotated[int, Field(ge=0, lt=16)] = 0
     depth: PositiveInt = 256  # D
     hidden: PositiveInt = 256  # P
     embedding: PositiveInt = 50  # M
-    channel_reduction: PositiveInt = 2  # r
+    channel_reduction: PositiveInt = 2  # r; as in the paper, 1 means spatial attention alone
+    inference: Literal["CI1", "CI2"] = "CI1"  # eq. 3 or eq. 4
+    masked: bool = True  # whether training, too, chooses among a node's children only
     attention: PositiveInt = 64
     dropout: Share = 0.3
     drop_path: Share = 0.0  # stochastic depth in the encoder
 
 
 class Schedule(_Section):
-    rounds: PositiveInt  # an interrupted run resumes from the end of a round
+    rounds: PositiveInt = 10  # an interrupted run resumes from the end of a round
     steps_per_round: PositiveInt = 100
     batch: Annotated[int, Field(ge=2)] = 32
     learning_rate: PositiveFloat = 1e-3
@@ -74,7 +83,10 @@ class DiagnosisStage(Schedule):
     pretrained: bool = True
     frozen: list[str] = []  # the backbone's layers that keep their pretrained weights
     early_sizes: dict[Size, Share] = {}  # a smaller image size, and the share of the run after which it ends
+    glove: str | None = None  # a file in the data folder, to start the class embeddings from
+    balance: Literal["leaves", "siblings"] = "leaves"  # siblings is eq. 9
     hierarchical_weight: NonNegativeFloat = 1.0
+    findings_weight: NonNegativeFloat = 0.0  # of a loss that has the features predict the findings too
     outline_weight: NonNegativeFloat = 0.0  # of a loss on attention that falls outside the lesion's outline
 
 
@@ -87,6 +99,7 @@ class JustifierOptions(_Section):
 
 class JustifierStage(Schedule):
     network: JustifierOptions = JustifierOptions()
+    learning_rate: PositiveFloat = 3e-3
     constraint_weight: NonNegativeFloat = 2.0  # α of Lee's eq. 16
     classifier_steps: PositiveInt = 300
 
@@ -96,31 +109,28 @@ class Recipe(_Section):
     name: str
     version: str
     intended_use: str
+    parent: str | None = None  # a bundle to fine-tune
     data_sets: list[str] = Field(min_length=1)
     taxonomy: list[NodeEntry]
-    lexicon: LexiconEntries
+    lexicon: LexiconEntries | None = None
     size: Size = 224
     shades_of_gray: Annotated[float, Field(ge=1, le=32)] | None = 6.0
+    stretch_contrast: bool = False
+    folds: Annotated[int, Field(ge=1, le=10)] = 1
     sensitivity: Annotated[float, Field(gt=0, le=1)] = 0.95
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     diagnosis: DiagnosisStage
-    justifier: JustifierStage
+    justifier: JustifierStage | None = JustifierStage()
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.size, self.shades_of_gray)
+        return Preprocessing(self.size, self.shades_of_gray, self.stretch_contrast)
 
-
-def load_recipe(name_or_path: str | Path) -> Recipe:
-    """Read a shipped recipe by name, or a YAML file. Its taxonomy and lexicon are names, paths or written in place."""
-    path = _locate(str(name_or_path), "recipes", Path())
-    content = _read_yaml(path)
-    if not isinstance(content, dict):
-        raise DataError(f"{path} is not a recipe: expected lines such as `name: dermoscopy`")
-    for key, folder in (("taxonomy", "taxonomies"), ("lexicon", "lexicons")):
-        if isinstance(content.get(key), str):
-            content[key] = _read_yaml(_locate(content[key], folder, path.parent))
-    return parse_recipe(content, str(path))
+    @model_validator(mode="after")
+    def _justifier_for_lexicon(self) -> "Recipe":
+        if self.lexicon is not None and self.justifier is None:
+            raise ValueError("a lexicon needs a justifier; for no sentence, leave both out")
+        return self
 
 
 def parse_recipe(content: dict[str, Any], origin: str) -> Recipe:
@@ -131,39 +141,3 @@ def parse_recipe(content: dict[str, Any], origin: str) -> Recipe:
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
         raise DataError(f"{origin}: {faults}") from error
-
-
-def _locate(name: str, folder: str, beside: Path) -> Path:
-    shipped = {path.stem: path for path in sorted((Path(__file__).parent / folder).glob("*.yaml"))}
-    if (beside / name).is_file():
-        return beside / name
-    if name.lower() in shipped:
-        return shipped[name.lower()]
-    raise DataError(f"{name} is neither a file nor one of the shipped {folder}: {', '.join(shipped)}")
-
-
-class _StrictLoader(yaml.SafeLoader):
-    """YAML would let a repeated key win quietly, and a few lines of aliases expand to gigabytes."""
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.YAMLError("aliases (*name) are not supported: write the value out")
-        return super().compose_node(parent, index)
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.YAMLError(f"line {key.start_mark.line + 1}: {key.value} is set twice")
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def _read_yaml(path: Path) -> Any:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise DataError(f"{path} is past the limit of {MAX_FILE_BYTES // 2**20} MiB for a recipe's files")
-    try:
-        with path.open("rb") as file:
-            return yaml.load(file, _StrictLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise DataError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error

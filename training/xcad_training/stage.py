@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,17 @@ _WARM_UP = 0.1
 _MAX_GRADIENT_NORM = 5.0
 
 
+@dataclass(frozen=True)
+class Cluster:
+    """Each process draws a whole batch of its own, and their gradients are averaged."""
+
+    devices: int = 1  # GPUs on each machine, or CPU processes where there are none
+    nodes: int = 1
+
+
+ALONE = Cluster()
+
+
 class Stage(LightningModule):
     """Each step's randomness follows from the seed and the step's number, so a resumed run equals an unbroken one."""
 
@@ -42,13 +54,13 @@ class Stage(LightningModule):
 
     def _draw_step(self, index: int) -> Batch:
         step = self.current_epoch * self.schedule.steps_per_round + index
-        return self.draw(np.random.default_rng([self.seed, step]), self._progress(step))
+        return self.draw(np.random.default_rng([self.seed, step, self.global_rank]), self._progress(step))
 
     def _progress(self, step: int) -> float:
         return step / (self.schedule.rounds * self.schedule.steps_per_round)
 
     def training_step(self, batch: Batch) -> Tensor:
-        torch.manual_seed(self.seed * 2**32 + self.global_step)
+        torch.manual_seed(self.seed * 2**32 + self.global_step * self.trainer.world_size + self.global_rank)
         loss = self.loss(batch)
         if not loss.isfinite():
             raise DataError(f"the loss is {loss.item()} at step {self.global_step}: lower the recipe's learning_rate")
@@ -81,16 +93,22 @@ class Stage(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["fingerprint"] = self.fingerprint
 
-    def fit(self, resume_file: Path) -> None:
-        """Train to the end of the schedule, from `resume_file` if it exists, saving there after each round."""
+    def fit(self, resume_file: Path, cluster: Cluster = ALONE) -> bool:
+        """Train to the end of the schedule, from `resume_file` if it exists, saving there after each round.
+
+        Returns whether this is the cluster's first process.
+        """
         resuming = resume_file.exists()
         if resuming and load_state(resume_file).get("fingerprint") != self.fingerprint:
             raise DataError(f"{resume_file} is from another recipe or other data: choose a new --out, or delete it")
         trainer = Trainer(
             max_epochs=self.schedule.rounds,
             check_val_every_n_epoch=min(self.schedule.validate_every, self.schedule.rounds),
-            devices=1,
-            precision="bf16-mixed" if _has_fast_bf16() else "32-true",
+            devices=cluster.devices,
+            num_nodes=cluster.nodes,
+            strategy="auto" if cluster == ALONE else "ddp",
+            use_distributed_sampler=False,
+            precision="bf16-mixed" if has_fast_bf16() else "32-true",
             plugins=[_SafetensorsIO()],
             callbacks=[TQDMProgressBar(), _SaveEachRound(resume_file)],
             logger=False,
@@ -99,9 +117,10 @@ class Stage(LightningModule):
             num_sanity_val_steps=0,
         )
         trainer.fit(self, ckpt_path=resume_file if resuming else None)
+        return trainer.is_global_zero
 
 
-def _has_fast_bf16() -> bool:
+def has_fast_bf16() -> bool:
     if torch.cuda.is_available():
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())

@@ -1,7 +1,7 @@
 """Reading a label file, also after a spreadsheet has saved it."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from xcad.errors import DataError
@@ -10,11 +10,24 @@ _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
 
 
-def read_table(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
-    """The rows under the first line that names all of `columns`, whatever its letter case and delimiter."""
+def plain(text: str) -> str:
+    """The same for every way of typing a heading or a term."""
+    return "_".join(text.casefold().replace("-", " ").replace("_", " ").split())
+
+
+def read_table(
+    path: Path, columns: Sequence[str], optional: Sequence[str] | None = (), aliases: Mapping[str, str] = {}
+) -> list[dict[str, str]]:
+    """The rows under the first line that names all of `columns`, whatever its letter case and delimiter.
+
+    `optional` columns may be missing or blank; None stands for all the others.
+    """
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-        start, delimiter, header = _find_header(path, lines, columns)
+        start, delimiter, header = _find_header(path, lines, columns, aliases)
+        kept = [name for name in header if name and (optional is None or name in (*columns, *optional))]
+        if repeated := [name for name in kept if kept.count(name) > 1]:
+            raise DataError(f"{path} has two columns for {repeated[0]}")
         reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
         rows = []
         for cells in reader:
@@ -23,7 +36,7 @@ def read_table(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
             row = dict(zip(header, map(str.strip, cells), strict=False))
             if blank := [column for column in columns if not row.get(column)]:
                 raise DataError(f"{path}, line {start + 1 + reader.line_num}: no value for {blank[0]}")
-            rows.append({column: row[column] for column in columns})
+            rows.append({name: row.get(name, "") for name in kept})
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -35,13 +48,13 @@ def read_table(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
     return rows
 
 
-def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: Path, lines: list[str], columns: Sequence[str], aliases: Mapping[str, str]
+) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines[:_MAX_TITLE_LINES]):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            header = ["_".join(cell.lower().replace("-", " ").split()) for cell in cells]
+            header = [aliases.get(name, name) for name in map(plain, cells)]
             if set(columns) <= set(header):
-                if repeated := [column for column in columns if header.count(column) > 1]:
-                    raise DataError(f"{path} has two columns named {repeated[0]}")
                 return number, delimiter, header
     raise DataError(f"{path}: found no header with the columns {', '.join(columns)}")

@@ -1,67 +1,137 @@
-"""A whole training run: the diagnosis network, then the justifier on top of it."""
+"""A whole training run: the diagnosis network, its calibration, then the justifier on top of it."""
 
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from tqdm import tqdm
 
-from xcad.bundle import digest_of
+from xcad.bundle import Bundle, digest_of
 from xcad.errors import DataError
 from xcad.lexicon import Lexicon
-from xcad_training.datasets import Sample, in_split, load_samples, split_digests
+from xcad.log import logger
+from xcad.taxonomy import Taxonomy
+from xcad_training.calibration import calibrate
+from xcad_training.datasets import describe_data, in_split, load_samples, split_digests, without_fold
 from xcad_training.diagnosis_stage import DiagnosisTraining
-from xcad_training.findings import check_measurable, label_findings
-from xcad_training.images import leaf_labels, load_images
-from xcad_training.justifier_data import make_examples
+from xcad_training.findings import UNKNOWN, label_findings
+from xcad_training.fine_tuning import inherit
+from xcad_training.glove import embed_names
+from xcad_training.images import Images, leaf_labels, load_images
+from xcad_training.justifier_data import make_examples, run_frozen
 from xcad_training.justifier_stage import JustifierTraining
 from xcad_training.model import CHECKPOINT, Model
 from xcad_training.recipe import Recipe
+from xcad_training.samples import Sample
+from xcad_training.stage import ALONE, Cluster
+
+Findings = dict[Sample, list[int]]
 
 _LEARNING_SPLITS = ("train", "val")
 
 
-def train(recipe: Recipe, data: Path, out: Path) -> Path:
-    """Train, or resume what `out` holds, and return the checkpoint's path."""
+def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Path | None:
+    """Train, or resume what `out` holds, and return the checkpoint's path; None in a cluster's other processes."""
     samples = load_samples(data, recipe.data_sets)
-    torch.manual_seed(recipe.seed)
-    model = Model(recipe, recipe.diagnosis.pretrained)
-    model.split_sha256 = split_digests(samples)
-    leaf_labels(samples, model.taxonomy)
+    _check_classes(recipe, samples)
+    # Before the long stage, so that a fault in the findings doesn't surface an hour in.
+    findings = _label(recipe, samples)
+    if not findings:
+        recipe = recipe.model_copy(update={"lexicon": None, "justifier": None})
+    model = _start(recipe, data, samples)
     out.mkdir(parents=True, exist_ok=True)
-    # Before the long stage, so that a fault in the outlines doesn't surface an hour in.
-    findings = {split: _measure(in_split(samples, split), recipe) for split in _LEARNING_SPLITS}
-
-    frozen = _train_diagnosis(model, samples, out)
-    train_examples, val_examples = (
-        make_examples(model, findings[split], out / f"features-{split}.safetensors", frozen)
-        for split in _LEARNING_SPLITS
-    )
-    settings = recipe.model_dump(mode="json", include={"lexicon", "justifier"}, exclude_defaults=True)
-    fingerprint = digest_of([frozen, settings, train_examples.choices.tolist()])
-    JustifierTraining(model, train_examples, val_examples, fingerprint).fit(out / "resume-justifier.safetensors")
+    learning, validation = (in_split(samples, split) for split in _LEARNING_SPLITS)
+    val_images = load_images(validation, model.taxonomy, recipe.preprocessing)
+    for fold in range(recipe.folds):
+        stage = _stage(model, fold, without_fold(learning, fold, recipe.folds), val_images, findings)
+        is_first_process = stage.fit(out / f"resume-diagnosis{f'-{fold + 1}' if fold else ''}.safetensors", cluster)
+    if not is_first_process:
+        return None
+    frozen = digest_of([stage.fingerprint, [network.decoder.w_o.weight.tolist() for network in model.networks]])
+    del stage  # with its images
+    for network in model.networks:
+        log_nodes = torch.cat([each.log_nodes for each in run_frozen(network, val_images.pixels, "Calibrating")])
+        calibrate(network, log_nodes, torch.from_numpy(val_images.labels))
+    if findings:
+        _train_justifier(model, findings, out, frozen)
     model.save(out / CHECKPOINT)
     return out / CHECKPOINT
 
 
-def _measure(samples: Sequence[Sample], recipe: Recipe) -> dict[Sample, list[int]]:
-    lexicon = Lexicon(recipe.lexicon.model_dump())
-    check_measurable(lexicon)
-    if labelled := label_findings(tqdm(samples, f"Measuring findings ({samples[0].split})"), lexicon):
-        return labelled
-    raise DataError(f"no {samples[0].split} image has a usable outline: expected masks/<image id>_segmentation.png")
+def _check_classes(recipe: Recipe, samples: Sequence[Sample]) -> None:
+    taxonomy = Taxonomy([entry.model_dump() for entry in recipe.taxonomy])
+    leaf_labels(samples, taxonomy)
+    learning = in_split(samples, "train")
+    parts = {f"the {split} split": in_split(samples, split) for split in _LEARNING_SPLITS}
+    parts |= {f"fold {fold + 1}": without_fold(learning, fold, recipe.folds) for fold in range(recipe.folds)}
+    for name, part in parts.items():
+        counts = np.bincount(leaf_labels(part, taxonomy), minlength=len(taxonomy.leaves))
+        if not counts.all():
+            code = taxonomy.codes[counts.argmin()]
+            raise DataError(f"{name} has no image of {code}: add patients with it, or take it out of the taxonomy")
 
 
-def _train_diagnosis(model: Model, samples: Sequence[Sample], out: Path) -> str:
-    """Returns a fingerprint of the trained weights."""
+def _label(recipe: Recipe, samples: Sequence[Sample]) -> Findings:
+    if recipe.lexicon is None:
+        return {}
+    learning = [sample for sample in samples if sample.split in _LEARNING_SPLITS]
+    findings = label_findings(tqdm(learning, "Labelling findings"), Lexicon(recipe.lexicon.model_dump()))
+    if not findings:
+        logger.warning("Warning: no image has an outline or a label for a finding, so this model gets no sentence.")
+        return {}
+    for split in _LEARNING_SPLITS:
+        rows = [row for sample, row in findings.items() if sample.split == split]
+        for index, attribute in enumerate(recipe.lexicon.attributes):
+            if all(row[index] == UNKNOWN for row in rows):
+                raise DataError(f"no {split} image has a label for {attribute!r}: take it out of the lexicon")
+    return findings
+
+
+def _start(recipe: Recipe, data: Path, samples: Sequence[Sample]) -> Model:
+    torch.manual_seed(recipe.seed)
+    parent = None if recipe.parent is None else Bundle(recipe.parent)
+    if parent is not None:
+        recipe = recipe.model_copy(update={"parent": parent.name})  # the bundle shouldn't record this machine's paths
+    model = Model(recipe, recipe.diagnosis.pretrained and parent is None)
+    if recipe.diagnosis.glove is not None:
+        for network in model.networks:
+            embed_names(network.decoder.embedding, model.taxonomy, data / recipe.diagnosis.glove)
+    if parent is not None:
+        inherit(model, parent)
+    entries = (describe_data(name, samples) for name in recipe.data_sets)
+    model.lineage.training_data += [entry for entry in entries if entry not in model.lineage.training_data]
+    model.lineage.split_sha256 |= split_digests(samples)
+    return model
+
+
+def _stage(model: Model, fold: int, samples: Sequence[Sample], val: Images, findings: Findings) -> DiagnosisTraining:
     recipe = model.recipe
-    splits = [in_split(samples, split) for split in _LEARNING_SPLITS]
-    shaping = {"taxonomy", "size", "shades_of_gray", "seed", "diagnosis"}
-    settings = recipe.model_dump_json(include=shaping, exclude_defaults=True)
-    labelled = [f"{sample.name} {sample.label}" for sample in splits[0]]
-    fingerprint = hashlib.sha256("\n".join([settings, *labelled]).encode()).hexdigest()
-    train_images, val_images = (load_images(split, model.taxonomy, recipe.preprocessing) for split in splits)
-    stage = DiagnosisTraining(model.diagnosis, recipe, train_images, val_images, fingerprint)
-    stage.fit(out / "resume-diagnosis.safetensors")
-    return digest_of([fingerprint, model.diagnosis.decoder.w_o.weight.tolist()])
+    shaping = {"taxonomy", "size", "shades_of_gray", "stretch_contrast", "seed", "diagnosis"}
+    lines = [recipe.model_dump_json(include=shaping, exclude_defaults=True)]
+    lines += [" ".join(filter(None, (sample.name, sample.label, sample.digest))) for sample in samples]
+    lines += [model.lineage.parent["sha256"]] if model.lineage.parent else []
+    hints = None
+    if recipe.diagnosis.findings_weight and recipe.lexicon is not None:
+        unknown = [UNKNOWN] * len(recipe.lexicon.attributes)
+        hints = torch.tensor([findings.get(sample, unknown) for sample in samples])
+        lines.append(digest_of(hints.tolist()))
+    fingerprint = hashlib.sha256("\n".join(lines).encode()).hexdigest()
+    images = load_images(samples, model.taxonomy, recipe.preprocessing)
+    return DiagnosisTraining(model.networks[fold], recipe, images, val, fingerprint, hints)
+
+
+def _train_justifier(model: Model, findings: Findings, out: Path, frozen: str) -> None:
+    train_examples, val_examples = (
+        make_examples(
+            model,
+            {sample: row for sample, row in findings.items() if sample.split == split},
+            out / f"features-{split}.safetensors",
+            frozen,
+        )
+        for split in _LEARNING_SPLITS
+    )
+    settings = model.recipe.model_dump(mode="json", include={"lexicon", "justifier"}, exclude_defaults=True)
+    fingerprint = digest_of([frozen, settings, train_examples.choices.tolist()])
+    JustifierTraining(model, train_examples, val_examples, fingerprint).fit(out / "resume-justifier.safetensors")

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xcad.lexicon import BOUNDARY
+from xcad_training.findings import UNKNOWN
 
 _EMBEDDING, _FILTERS, _WIDTHS, _BATCH = 24, 24, (2, 3, 4), 64
 
@@ -31,8 +32,10 @@ class SentenceClassifier(nn.Module):
 
 
 def findings_loss(logits: list[Tensor], findings: Tensor) -> Tensor:
-    """Eq. 13–15: the sum of each attribute's cross-entropy."""
-    return torch.stack([functional.cross_entropy(*pair) for pair in zip(logits, findings.T, strict=True)]).sum()
+    """Eq. 13–15: the sum of each attribute's cross-entropy, over the images for which it is known."""
+    pairs = zip(logits, findings.T, strict=True)
+    sums = torch.stack([functional.cross_entropy(*pair, ignore_index=UNKNOWN, reduction="sum") for pair in pairs])
+    return (sums / (findings != UNKNOWN).sum(0).clamp_min(1)).sum()
 
 
 def pretrain(classifier: SentenceClassifier, sentences: Tensor, findings: Tensor, steps: int) -> SentenceClassifier:

@@ -50,23 +50,23 @@ def openvino(bundle: Bundle, threads: int, precision: Precision) -> Contender:
     )
 
 
-def _diagnose(bundle: Bundle, encode: Runner, step: Runner, pixels: Pixels) -> tuple[Any, Any, Any]:
-    features, pooled, hidden, memory, *_ = encode({"pixels": pixels[None]})
+def _diagnose(bundle: Bundle, encode: Runner, step: Runner, pixels: Pixels) -> tuple[Any, ...]:
+    features, pooled, hidden, memory, summary = encode({"pixels": pixels[None]})
     log_nodes, maps = np.zeros((1, len(bundle.taxonomy.nodes)), np.float32), []
     for level in bundle.taxonomy.levels:
         inputs = {"features": features, "pooled": pooled, "hidden": hidden, "memory": memory, "log_nodes": log_nodes}
         hidden, memory, log_nodes, attention = step(inputs | vars(level))
         maps.append(attention[0])
-    return features, log_nodes, np.stack(maps)
+    return features, log_nodes, np.stack(maps), summary[0]
 
 
 def _decode(bundle: Bundle, run: Mapping[str, Runner], pixels: Pixels) -> Outputs:
     folds = [_diagnose(bundle, run[encoder], run[step], pixels) for encoder, step in bundle.networks]
-    features, log_nodes, maps = folds[0]
+    features, log_nodes, maps, summary = folds[0]
     if len(folds) > 1:
         log_nodes, maps = log_mean([fold[1] for fold in folds]), np.mean([fold[2] for fold in folds], axis=0)
     if not bundle.justifies:
-        return Outputs.unjustified(log_nodes[0], maps, bundle.taxonomy)
+        return Outputs.unjustified(summary, log_nodes[0], maps, bundle.taxonomy)
     pointing, findings, choices, gates, enabled, candidates = run["justify"](
         {"features": features, "log_nodes": log_nodes}
     )
@@ -79,4 +79,4 @@ def _decode(bundle: Bundle, run: Mapping[str, Runner], pixels: Pixels) -> Output
         if words[0] == BOUNDARY:
             break
         sentence.append(int(words[0]))
-    return Outputs(log_nodes[0], maps, pointing[0], findings[0], choices[0].tolist(), sentence)
+    return Outputs(summary, log_nodes[0], maps, pointing[0], findings[0], choices[0].tolist(), sentence)

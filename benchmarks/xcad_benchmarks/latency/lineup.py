@@ -17,7 +17,7 @@ from xcad.errors import BackendError
 from xcad.log import logger
 from xcad_benchmarks.latency import graph_peers, names
 from xcad_benchmarks.latency.contenders import Contender, open_xcad, peer
-from xcad_training.datasets import read_named
+from xcad_training.samples import read_named
 
 # The share of the diagnoses' probability that may differ from ours in fp32. A peer's resize is not quite ours, and
 # OpenVINO computes in bf16 where it can, even at its defaults.

@@ -9,7 +9,7 @@ from PIL import Image
 
 from xcad.drawing import draw_lesion
 from xcad.preprocessing import Pixels
-from xcad_training.datasets import read_named
+from xcad_training.samples import read_named
 
 SMALL, LARGE = (600, 450), (6000, 4000)
 

@@ -23,7 +23,7 @@ from xcad_benchmarks.latency.sensors import find_sensor, measure_energy
 from xcad_benchmarks.latency.stages import Stages
 from xcad_benchmarks.latency.targets import figures
 from xcad_benchmarks.latency.timing import Samples, Schedule, Task, time_interleaved, wait_until_quiet
-from xcad_training.datasets import read_named
+from xcad_training.samples import read_named
 
 FORMAT = 1
 

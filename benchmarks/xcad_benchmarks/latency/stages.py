@@ -3,8 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from copy import copy
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +10,11 @@ import numpy as np
 
 from xcad.backends.protocol import Backend
 from xcad.bundle import Bundle
-from xcad.decoding import Decoder
+from xcad.decoding import Decoder, Outputs
 from xcad.images import read_pixels
 from xcad.interpretation import interpret
 from xcad.preprocessing import Pixels
-from xcad.suitability import objection
+from xcad.suitability import Suitability, look_at, objection
 
 _REPEATS_PER_ROUND = 5
 
@@ -27,7 +25,8 @@ class Stages:
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
         self._bundle, self._backend, self._decoder = bundle, backend, Decoder(bundle, backend)
         self._programs = {
-            graph: backend.bind([call for call in self._decoder.calls if call.graph == graph]) for graph in bundle.graphs
+            graph: backend.bind([call for call in self._decoder.calls if call.graph == graph])
+            for graph in bundle.graphs
         }
 
     def encoder_alone(self, _: object) -> None:
@@ -40,7 +39,7 @@ class Stages:
 
     def measure(self, paths: Sequence[Path], rounds: int) -> dict[str, float]:
         """Each stage's median, in milliseconds."""
-        bundle, spans = self._bundle, defaultdict(list)
+        bundle, spans, suitability = self._bundle, defaultdict(list), Suitability(self._bundle)
 
         def timed(stage: str, function: Callable[..., Any], *arguments: object) -> Any:
             started = time.perf_counter()
@@ -50,9 +49,12 @@ class Stages:
 
         def prepare(pixels: Pixels) -> Pixels:
             prepared = bundle.preprocessing.apply(pixels)
-            objection(pixels, prepared)
             self._decoder.upload(prepared)
             return prepared
+
+        def check(pixels: Pixels, prepared: Pixels, outputs: Outputs) -> None:
+            objection(pixels, prepared)
+            suitability.judge(look_at(pixels, prepared), outputs.summary)
 
         for index in range(rounds * _REPEATS_PER_ROUND):
             pixels = timed("load", read_pixels, paths[index % len(paths)], None, bundle.preprocessing.decode_size)
@@ -60,6 +62,7 @@ class Stages:
             for graph in bundle.graphs:
                 timed(graph, self._run, graph)
             # The mean of several folds is taken between the graphs, so only a whole run leaves a result to read.
-            read = self._decoder.read if len(bundle.networks) == 1 else partial(copy, self._decoder(prepared))
-            timed("result", lambda read=read: interpret(bundle, read(), self._backend.info))
+            outputs = self._decoder.read() if len(bundle.networks) == 1 else self._decoder(prepared)
+            timed("suitability", check, pixels, prepared, outputs)
+            timed("result", interpret, bundle, outputs, self._backend.info)
         return {stage: float(np.median(values)) for stage, values in spans.items()}

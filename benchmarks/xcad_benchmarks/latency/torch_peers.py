@@ -9,7 +9,14 @@ from xcad_benchmarks.latency.contenders import Contender, peer
 from xcad_training.model import Model
 
 _PAPER_SIZE, _PAPER_SIDE = 299, 9
-_PAPER_NETWORK = {"encoder": "densenet161", "depth": 2208, "hidden": 512, "attention": 512}
+_PAPER_NETWORK = {
+    "encoder": "densenet161",
+    "depth": 2208,
+    "hidden": 512,
+    "attention": 512,
+    "stride": 16,
+    "drop_path": 0,
+}
 
 
 def eager(bundle: Bundle, threads: int, device: str) -> Contender:
@@ -34,9 +41,9 @@ class _LastMap(nn.Module):
         super().__init__()
         self.backbone = backbone
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         maps: list[Tensor] = self.backbone(pixels.permute(0, 3, 1, 2) / 255)
-        return maps[-1].flatten(2).transpose(1, 2)
+        return maps[-1].flatten(2).transpose(1, 2), maps[-2].mean((2, 3))
 
 
 def paper_set_up(bundle: Bundle, threads: int) -> Contender:

@@ -1,0 +1,68 @@
+"""Fitting the suitability check. It learns from the model's own kind of image alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from xcad.bundle import Bundle
+from xcad.decoding import Outputs
+from xcad.preprocessing import Pixels
+from xcad.suitability import COLOURED, GREY, WHITENING, distance, look_at
+from xcad_export.parity import run_on_cpu
+from xcad_training import artefacts
+from xcad_training.samples import Sample
+
+_SPOILT_EVERY = 3
+_SHRINKAGE = 0.01
+_RARE = 0.005  # the share of training images that each warning on focus or exposure would get
+_UNUSUAL, _FOREIGN = 2.0, 4.5  # deviations above the validation images' mean distance
+_MIN_WASHED_OUT = 0.1
+
+
+def fit_suitability(
+    bundle: Bundle, training: Sequence[Sample], validated: Sequence[Outputs], folder: Path
+) -> dict[str, Any]:
+    """Write the whitening, and return the limits. `validated` holds the outputs for the validation images."""
+    random, looks, prepared = np.random.default_rng(0), [], []
+    for index, sample in enumerate(training):
+        image = sample.pixels(bundle.preprocessing.decode_size)
+        prepared.append(bundle.preprocessing.apply(image))
+        looks.append(look_at(image, prepared[-1]))
+        if index % _SPOILT_EVERY == 0:  # a poor photograph of the right thing is to be warned of, not refused
+            prepared[-1] = bundle.preprocessing.apply(_spoil(image, random))
+    whitening = _whitening(np.array([outputs.summary for outputs in run_on_cpu(bundle, "int8", prepared)], np.float64))
+    np.save(folder / WHITENING, whitening)
+
+    distances = np.array([distance(whitening, outputs.summary) for outputs in validated])
+    spread = distances.std() * np.sqrt(1 + 10 / len(distances))  # a few images understate it
+    colourfulness, brightness, washed_out, sharpness = np.array(looks).T
+    grey, coloured = np.quantile(colourfulness, 1 - _RARE) < GREY, np.quantile(colourfulness, _RARE) > COLOURED
+    return {
+        "colours": "grey" if grey else "colour" if coloured else "any",
+        "unusual": float(distances.mean() + _UNUSUAL * spread),
+        "foreign": float(distances.mean() + _FOREIGN * spread),
+        "sharpness": float(np.quantile(sharpness, _RARE)),
+        "brightness": float(np.quantile(brightness, _RARE)),
+        "washed_out": max(float(np.quantile(washed_out, 1 - _RARE)), _MIN_WASHED_OUT),
+    }
+
+
+def _spoil(image: Pixels, random: np.random.Generator) -> Pixels:
+    kind = random.integers(5)
+    if kind < 2:
+        return np.asarray(cv2.GaussianBlur(image, (0, 0), len(image) * random.uniform(0.003, 0.02)), np.uint8)
+    if kind < 4:
+        gain = random.uniform(0.25, 0.6) if kind == 2 else random.uniform(1.2, 1.7)
+        return np.asarray(cv2.convertScaleAbs(image, alpha=gain), np.uint8)
+    return artefacts.dark_surround(artefacts.ruler(image, random), random)
+
+
+def _whitening(summaries: NDArray[np.float64]) -> NDArray[np.float32]:
+    mean, spread = summaries.mean(axis=0), summaries.std(axis=0)
+    spread += 0.05 * spread.mean() + 1e-6  # a channel that skin never excites must not decide alone
+    covariance = np.cov(((summaries - mean) / spread).T) + _SHRINKAGE * np.eye(len(mean))
+    return np.vstack([mean, np.linalg.inv(np.linalg.cholesky(covariance)) / spread]).astype(np.float32)

@@ -1,0 +1,157 @@
+"""A user's own images, from the page that describes them."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from drawn_data import COLOURS, write_recipe
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from xcad.bundle import Bundle
+from xcad.drawing import draw_lesion
+from xcad.errors import DataError
+from xcad.lexicon import Lexicon
+from xcad_benchmarks.splits import held_out
+from xcad_training.datasets import load_samples, without_fold
+from xcad_training.findings import UNKNOWN, label_findings
+from xcad_training.model import Model
+from xcad_training.recipe_files import load_recipe
+from xcad_training.samples import Sample
+from xcad_training.train import train
+
+PAGE = (Path(__file__).parents[2] / "docs" / "own-data.md").read_text(encoding="utf-8")
+CLASSES = {"melanoma": "mel", "nevus": "nv", "other": "vasc"}
+TAXONOMY = [{"code": name.upper(), "name": name} for name in CLASSES]
+
+
+def block(language):
+    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+
+
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory):
+    data = tmp_path_factory.mktemp("own") / "data"
+    (data / "clinic" / "photos").mkdir(parents=True)
+    rows = block("csv").splitlines()
+    rows += [f"photos/{n:04}.jpg,{list(CLASSES)[n // 2 % 3]},P{n // 2 + 10}" for n in range(4, 40)]
+    for number, row in enumerate(rows[1:]):
+        image, label, _ = row.split(",")
+        Image.fromarray(draw_lesion(number, (128, 96), COLOURS[CLASSES[label]])[0]).save(data / "clinic" / image)
+    (data / "clinic" / "labels.csv").write_text("\n".join(rows) + "\n")
+    return data
+
+
+@pytest.fixture
+def copy(clinic, tmp_path):
+    return shutil.copytree(clinic, tmp_path / "data")
+
+
+def rewrite(data, change):
+    path = data / "clinic" / "labels.csv"
+    path.write_bytes(change(path.read_text()).encode())
+
+
+def listed(data):
+    return [(sample.image.name, sample.label, sample.lesion, sample.split) for sample in load_samples(data, ["clinic"])]
+
+
+def test_the_page_runs(command, copy, tmp_path, bundle):
+    short = block("yaml").replace("rounds: 5", "rounds: 1").replace("round: 100", "round: 3").replace("h: 32", "h: 8")
+    (tmp_path / "clinic.yaml").write_text(short)
+    trained, _, scored, diagnosed = (command(*shlex.split(line), cwd=tmp_path) for line in block("sh").splitlines())
+    assert "CC BY-NC" in trained.stderr and "clinic test" in scored.stdout and "melanocytic" in diagnosed.stdout
+
+    tuned = Bundle(tmp_path / "bundles" / "clinic")
+    assert tuned.manifest["parent"]["sha256"] == bundle.sha256 and tuned.threshold != bundle.threshold
+    assert [entry["name"] for entry in tuned.manifest["training_data"]] == ["ham10000", "isic2017", "clinic"]
+    stems = (Model.from_bundle(each).diagnosis.encoder.backbone.conv1.weight for each in (bundle, tuned))
+    assert 0 < torch.sub(*stems).abs().max() < 0.01
+    image, out = copy / "clinic" / "photos" / "0001.jpg", tmp_path / "out"
+    result = json.loads(
+        command("xcad-infer", image, "--model", tuned.folder, "--json", "--out", out, "--views", 2).stdout
+    )
+    assert (result["sentence"], result["findings"], list(result["probabilities"])) == (None, [], ["MEL", "NV", "OTHER"])
+    command("xcad-doctor", "--model", tuned.folder)
+
+    with pytest.raises(DataError, match="was trained on"):
+        held_out(tuned, copy, "clinic/labels.csv", "test")
+    assert len(held_out(bundle, copy, "clinic/labels.csv", "test")) == 39
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: "\ufeffOur lesions;;\r\n\r\n" + text.replace(",", ";").replace("\n", "\r\n;;\r\n"),
+        lambda text: text.replace("image,label,patient", "File Name,Diagnosis,Patient ID").swapcase(),
+        lambda text: text.replace("photos/", "photos\\"),
+        lambda text: text.replace("photos/", "").replace(".jpg", ""),
+        lambda text: "\n".join([text.splitlines()[0], *reversed(text.splitlines()[1:])]),
+    ],
+)
+def test_a_csv_as_people_save_it(clinic, copy, change):
+    rewrite(copy, change)
+    assert listed(copy) == listed(clinic)
+
+
+def test_a_folder_for_each_class_is_split_as_the_csv_is(clinic, tmp_path):
+    for sample in load_samples(clinic, ["clinic"]):
+        (folder := tmp_path / "clinic" / sample.label.lower() / sample.lesion).mkdir(parents=True, exist_ok=True)
+        shutil.copy(sample.image, folder)
+        (folder / "Thumbs.db").touch()
+    assert sorted(listed(tmp_path)) == listed(clinic)
+    assert len({(label, split) for _, label, _, split in listed(clinic)}) == 9
+
+
+def with_splits(text):
+    header, *rows = text.splitlines()
+    return "\n".join([f"{header},split", *(f"{row},{'test' if '0003' in row else 'train'}" for row in rows)])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (with_splits, "patient P02 is in both train .* and test"),
+        (lambda text: text.replace("0002.jpg,nevus", "0002.jpg,naevus"), "0002.jpg is labelled NAEVUS"),
+        (lambda text: text.replace("0002", "0099"), "lists photos/0099.jpg, which is not one file"),
+        (lambda text: text.replace("patient", "age"), "no patient or lesion"),
+        (lambda text: text + "photos/0001.jpg,nevus,P01\n", "two different rows"),
+        (lambda text: re.sub(r"melanoma,P\d+", "melanoma,P01", text), "val split has no image of MELANOMA"),
+    ],
+)
+def test_a_fault_is_named_before_training_starts(copy, tmp_path, change, message):
+    rewrite(copy, change)
+    recipe = load_recipe(write_recipe(tmp_path / "recipe.yaml", data_sets=["clinic"], taxonomy=TAXONOMY))
+    with pytest.raises(DataError, match=message):
+        train(recipe, copy, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_copy_under_another_patient_is_a_leak(copy):
+    nevi = [sample for sample in load_samples(copy, ["clinic"]) if sample.label == "NEVUS"]
+    shutil.copy(*(next(sample.image for sample in nevi if sample.split == split) for split in ("train", "test")))
+    with pytest.raises(DataError, match="the same picture is in both"):
+        load_samples(copy, ["clinic"])
+
+
+def test_columns_label_the_findings(copy):
+    lexicon = Lexicon(load_recipe("dermoscopy").lexicon.model_dump())
+    rewrite(copy, lambda text: text.replace("patient", "patient,Border").replace("P01", "P01,Ill defined"))
+    [labels] = label_findings(load_samples(copy, ["clinic"]), lexicon).values()
+    assert labels[:3] == [UNKNOWN, 1, UNKNOWN]
+    rewrite(copy, lambda text: text.replace("Ill defined", "fuzzy"))
+    with pytest.raises(DataError, match="has the border 'fuzzy'"):
+        label_findings(load_samples(copy, ["clinic"]), lexicon)
+
+
+@given(st.lists(st.integers(0, 30), min_size=1, max_size=60), st.integers(2, 5))
+def test_each_lesion_is_left_out_of_exactly_one_fold_whole(lesions, folds):
+    samples = [Sample("", str(i), "AB"[lesion % 2], str(lesion), "train", Path()) for i, lesion in enumerate(lesions)]
+    kept = [without_fold(samples, fold, folds) for fold in range(folds)]
+    assert all(sum(sample in each for each in kept) == folds - 1 for sample in samples)
+    assert all({s.lesion for s in each}.isdisjoint(s.lesion for s in samples if s not in each) for each in kept)

@@ -1,0 +1,31 @@
+"""Starting from a bundle's weights."""
+
+from xcad.bundle import Bundle
+from xcad.errors import DataError
+from xcad.log import logger
+from xcad_training.model import Model
+
+_FOR_EACH_NODE = ("decoder.embedding.weight", "decoder.w_o.weight", "decoder.w_o.bias")
+
+
+def inherit(model: Model, bundle: Bundle) -> None:
+    """Take the parent's diagnosis network, with what it knows of any node of the same code, and its data's terms."""
+    parent = Model.from_bundle(bundle)
+    rows = {node.code: row for row, node in enumerate(parent.taxonomy.nodes)}
+    shared = {row: rows[node.code] for row, node in enumerate(model.taxonomy.nodes) if node.code in rows}
+    for network in model.networks:
+        weights, fresh = parent.diagnosis.state_dict(), network.state_dict()
+        try:
+            for name in _FOR_EACH_NODE:
+                fresh[name][list(shared)] = weights[name][list(shared.values())]
+                weights[name] = fresh[name]
+            network.load_state_dict(weights)
+        except RuntimeError as error:
+            raise DataError(f"the recipe's network is not that of {bundle.name}: leave `network` out") from error
+    model.lineage.parent = {"name": bundle.name, "version": bundle.version, "sha256": bundle.sha256}
+    model.lineage.training_data += parent.lineage.training_data
+    model.lineage.split_sha256 |= parent.lineage.split_sha256
+    terms = "; ".join(f"{entry['title']}: {entry['licence']}" for entry in parent.lineage.training_data)
+    logger.warning(
+        "This model starts from %s, so it inherits the licences of that model's data (%s).", bundle.name, terms
+    )
