@@ -11,7 +11,7 @@ from xcad.files import first_bytes
 
 OUTPUT_MARK = ".xcad."
 _TABLE_START = "\ufeffimage,flagged,status,".encode()  # how xcad's CSV files begin
-_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx"}
+_CLUTTER = {"thumbs.db", "dicomdir", "desktop.ini", "__macosx"}
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")

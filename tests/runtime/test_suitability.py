@@ -1,0 +1,90 @@
+import cv2
+import numpy as np
+import pytest
+
+import xcad
+from xcad.drawing import draw_lesion
+
+RANDOM = np.random.default_rng(0)
+
+
+def screenshot():
+    screen = np.full((720, 1280, 3), 250, np.uint8)
+    cv2.rectangle(screen, (0, 0), (1280, 70), (30, 90, 200), -1)
+    for line in range(18):
+        cv2.putText(
+            screen, f"Appointment {line} is confirmed for the morning", (40, 120 + 32 * line), 0, 0.8, (0, 0, 0), 2
+        )
+    return screen
+
+
+def landscape():
+    heights = 200 + np.cumsum(RANDOM.normal(0, 4, 600))
+    sky = np.linspace((90, 150, 235), (200, 220, 245), 450)[:, None]
+    land = cv2.resize(RANDOM.normal(1, 0.3, (110, 150)), (600, 450))[..., None] * (70, 120, 50)
+    return np.where((np.arange(450)[:, None] < heights)[..., None], sky, land).clip(0, 255).astype(np.uint8)
+
+
+def grey(picture):
+    return np.repeat(picture[..., 1:2], 3, axis=2)
+
+
+@pytest.mark.parametrize(
+    ("picture", "code"),
+    [
+        (RANDOM.integers(256, size=(450, 600, 3), dtype=np.uint8), "wrong_kind"),
+        (screenshot(), "wrong_kind"),
+        (landscape(), "wrong_kind"),
+        (grey(draw_lesion()[0]), "wrong_colours"),
+    ],
+)
+def test_what_is_not_dermoscopy_gets_no_diagnosis_unless_forced(diagnoser, picture, code):
+    result = diagnoser.diagnose(picture, channels="rgb")
+    assert (result.status, result.reason.code, result.diagnosis, result.malignancy) == ("unsuitable", code, None, None)
+    assert diagnoser.diagnose(picture, channels="rgb", force=True).warnings[0].code == code
+
+
+@pytest.mark.parametrize(
+    ("spoil", "code"),
+    [
+        (lambda picture: cv2.GaussianBlur(picture, (0, 0), 6), "blurred"),
+        (lambda picture: picture // 3, "underexposed"),
+        (lambda picture: cv2.convertScaleAbs(picture, alpha=1.65), "overexposed"),
+    ],
+)
+def test_a_poor_photograph_is_diagnosed_with_a_warning(diagnoser, lesion, spoil, code):
+    good, poor = (diagnoser.diagnose(picture, channels="rgb") for picture in (lesion, spoil(lesion)))
+    assert (good.status, poor.status) == ("ok", "ok")
+    assert code in {warning.code for warning in poor.warnings} - {warning.code for warning in good.warnings}
+
+
+def test_the_breast_model_refuses_skin_and_describes_a_mass_when_forced(lesion):
+    with xcad.Diagnoser("breast-mass", "cpu") as diagnoser:
+        assert diagnoser.diagnose(lesion, channels="rgb").reason.code == "wrong_colours"
+        result = diagnoser.diagnose(255 - grey(lesion), channels="rgb", force=True)
+    assert list(result.probabilities) == ["MALIGNANT", "BENIGN"] and result.pointing.shape == (16, 16)
+    assert [finding.attribute for finding in result.findings] == ["shape", "margin"] and "mass" in result.sentence
+
+
+def refused(diagnoser, paths):
+    statuses = []
+    for path in paths:
+        try:
+            statuses.append(diagnoser.diagnose(path).status)
+        except xcad.ImageError as error:
+            if error.code == "missing_extra":
+                pytest.skip(str(error))
+    if not statuses:
+        pytest.skip("needs the data sets ham10000 and cbis-ddsm, and formats")
+    return np.mean([status == "unsuitable" for status in statuses])
+
+
+def test_real_pictures_are_told_apart(diagnoser, real_data):
+    skin, masses = (sorted((real_data / name / "images").glob("*"))[::20] for name in ("ham10000", "cbis-ddsm"))
+    files = sorted((real_data / "formats").glob("*/*"))
+    assert refused(diagnoser, [path for path in files if path.parent.name == "dicom-dermoscopy"]) == 0
+    assert refused(diagnoser, [path for path in files if path.parent.name != "dicom-dermoscopy"]) >= 0.95
+    assert refused(diagnoser, skin) <= 0.01
+    assert refused(diagnoser, masses) >= 0.95
+    with xcad.Diagnoser("breast-mass", "cpu") as other:
+        assert refused(other, skin) >= 0.99
