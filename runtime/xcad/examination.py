@@ -35,15 +35,18 @@ def examine(diagnoser: Diagnoser, folder: "OutputFolder | None", force: bool, jo
         content = job.content or _read_unchanged(job.path, stamp)
         return Examination(job, time, result, folder.render(result, job.path, content, time))
     except XcadError as error:
-        failure = Result(
-            image=job.path,
-            status="error",
-            reason=Notice(error.code, str(error)),
-            model=model_info(diagnoser._bundle),
-            backend=diagnoser._backend.info,
-            timings_ms={"total": round(1000 * (perf_counter() - started), 3)},
-        )
-        return Examination(job, time, failure)
+        return Examination(job, time, failure(diagnoser, error, job.path, perf_counter() - started))
+
+
+def failure(diagnoser: Diagnoser, error: XcadError, image: str | None = None, seconds: float = 0) -> Result:
+    return Result(
+        image=image,
+        status="error",
+        reason=Notice(error.code, str(error)),
+        model=model_info(diagnoser._bundle),
+        backend=diagnoser._backend.info,
+        timings_ms={"total": round(1000 * seconds, 3)},
+    )
 
 
 def _read_unchanged(path: str, stamp: Stamp | None) -> bytes:
