@@ -1,1 +1,1 @@
-"""Latency, accuracy and parity, measured on this machine."""
+"""Latency, accuracy, parity and the papers' experiments, measured on this machine."""

@@ -1,17 +1,13 @@
 """xcad-bench"""
 
 import json
-from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
-from xcad import Diagnoser
-from xcad.backends.selection import BackendChoice, PrecisionChoice, default_threads
+from xcad.backends.selection import BackendChoice, default_threads
 from xcad.bundle import DEFAULT_MODEL, Bundle
 from xcad.commands.common import (
     DataFolder,
@@ -24,22 +20,17 @@ from xcad.commands.common import (
     run,
 )
 from xcad.files import write_atomically
-from xcad_benchmarks.accuracy import diagnose_sample, score
+from xcad_benchmarks.evaluation_commands import ablation, accuracy, explanations, robustness, sentences
 from xcad_benchmarks.latency import report
 from xcad_benchmarks.latency.run import Options, measure_latency
 from xcad_benchmarks.latency.timing import Schedule
-from xcad_benchmarks.splits import default_data_set, held_out
-from xcad_benchmarks.tables import Figure, print_figures
+from xcad_benchmarks.options import DataSetOption, SplitOption
+from xcad_benchmarks.service.command import service
+from xcad_benchmarks.splits import default_data_set
+from xcad_benchmarks.tables import Report, show
 from xcad_training.datasets import in_split, load_samples
 
-FORMAT = 1
-
 app = make_app("Measure xcad on this machine.")
-
-DataSetOption = Annotated[
-    str | None, typer.Option(help="A data set, folder or CSV file in --data. Default: the model's first.")
-]
-SplitOption = Annotated[Literal["val", "test"], typer.Option(help="Choose on val; test is for reporting.")]
 
 
 @app.command()
@@ -84,28 +75,6 @@ def latency(
 
 
 @app.command()
-def accuracy(
-    data: DataFolder,
-    data_set: DataSetOption = None,
-    split: SplitOption = "test",
-    model: ModelOption = DEFAULT_MODEL,
-    backend: BackendChoice = "auto",
-    precision: PrecisionChoice = "auto",
-    as_json: JsonOption = False,
-) -> None:
-    """Score the diagnoses, the flag and the findings, through the runtime."""
-    bundle, console = Bundle(model), Console(stderr=True)
-    data_set = data_set or default_data_set(bundle)
-    samples = held_out(bundle, data, data_set, split)
-    with Diagnoser(model, backend, precision) as diagnoser:
-        progress = track(samples, "Diagnosing", console=console, transient=True, disable=not console.is_terminal)
-        results = [diagnose_sample(diagnoser, sample) for sample in progress]
-    ran = results[0].backend
-    title = f"{data_set} {split}, {len(samples)} images, {ran.name} {ran.precision}, with 95% bootstrap intervals"
-    _show(bundle, title, score(bundle, samples, results), as_json)
-
-
-@app.command()
 def parity(
     data: DataFolder,
     data_set: DataSetOption = None,
@@ -122,15 +91,11 @@ def parity(
         from xcad_benchmarks.parity import measure_parity
 
     figures = measure_parity(bundle, samples, checkpoint, default_threads())
-    _show(bundle, f"{data_set} {split}, {len(samples)} images, on the CPU", figures, as_json)
+    show(f"{data_set} {split}, {len(samples)} images, on the CPU", Report(figures), as_json, bundle)
 
 
-def _show(bundle: Bundle, title: str, figures: Sequence[Figure], as_json: bool) -> None:
-    if as_json:
-        rows = [figure.to_dict() for figure in figures]
-        typer.echo(json.dumps({"format": FORMAT, "model_sha256": bundle.sha256, "title": title, "figures": rows}))
-    else:
-        print_figures(f"{bundle.name} {bundle.version}: {title}", figures)
+for command in (accuracy, robustness, explanations, sentences, ablation, service):
+    app.command()(command)
 
 
 def main() -> None:

@@ -1,11 +1,13 @@
 """The images to score a bundle on."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from xcad.bundle import Bundle
 from xcad.errors import DataError
 from xcad_training.datasets import in_split, load_samples, split_digests
-from xcad_training.samples import Sample
+from xcad_training.samples import Sample, draw_lot
 
 
 def default_data_set(bundle: Bundle) -> str:
@@ -28,3 +30,21 @@ def held_out(bundle: Bundle, data: Path, data_set: str, split: str) -> list[Samp
             f"{bundle.name} was trained on {len(known)} of these images, such as {known[0]}: leave them out"
         )
     return chosen
+
+
+def limited(samples: Sequence[Sample], limit: int | None) -> list[Sample]:
+    """A fixed draw that keeps the classes' shares, and has at least one image of each."""
+    if limit is None:
+        return list(samples)
+    classes = defaultdict(list)
+    for sample in sorted(samples, key=lambda sample: draw_lot(sample.name)):
+        classes[sample.label].append(sample)
+    turns = {sample: rank / len(members) for members in classes.values() for rank, sample in enumerate(members)}
+    drawn = set(sorted(turns, key=turns.__getitem__)[: max(limit, len(classes))])
+    return [sample for sample in samples if sample in drawn]
+
+
+def describe_draw(drawn: Sequence[Sample], whole: Sequence[Sample]) -> str:
+    if len(drawn) == len(whole):
+        return f"{len(whole)} images"
+    return f"a fixed class-stratified draw of {len(drawn)} from {len(whole)} images"

@@ -1,0 +1,59 @@
+"""What the shipped recipes aim for on the public data sets."""
+
+from dataclasses import dataclass, replace
+
+from xcad.bundle import Bundle
+from xcad_benchmarks.tables import Figure
+from xcad_training.public_data import DATA_SETS
+
+
+@dataclass(frozen=True)
+class Targets:
+    # At least:
+    balanced_accuracy: float | None = None
+    floor: float | None = None  # of balanced accuracy
+    mean_auc: float | None = None
+    flag_sensitivity: float | None = None
+    flag_specificity: float | None = None
+    renormalised_accuracy: float | None = None
+    renormalised_auc: tuple[tuple[str, float], ...] = ()  # by class
+    same_after_flip: float | None = None
+    attention_ratio: float | None = None
+    # At most:
+    calibration_error: float | None = None
+    refused: float | None = None
+    warned: float | None = None
+
+
+_DERMOSCOPY = Targets(same_after_flip=0.93, attention_ratio=1.8, refused=0.01, warned=0.10)
+_TARGETS = {
+    ("dermoscopy", "ham10000"): replace(
+        _DERMOSCOPY,
+        balanced_accuracy=0.80,
+        floor=0.70,
+        mean_auc=0.965,
+        flag_sensitivity=0.93,
+        flag_specificity=0.70,
+        calibration_error=0.06,
+    ),
+    ("dermoscopy", "isic2017"): replace(
+        _DERMOSCOPY, renormalised_accuracy=0.76, renormalised_auc=(("MEL", 0.84), ("BKL", 0.94))
+    ),
+    ("breast-mass", "cbis-ddsm"): Targets(mean_auc=0.78),  # of two classes, each has the same AUC
+}
+
+
+def targets_for(bundle: Bundle, data_set: str) -> Targets:
+    """Empty for a vendor's model, even one that kept a shipped recipe's name."""
+    public = all(entry["name"] in DATA_SETS for entry in bundle.manifest["training_data"])
+    if bundle.manifest["parent"] is not None or not public:
+        return Targets()
+    return _TARGETS.get((bundle.name, data_set), Targets())
+
+
+def at_least(bound: float | None, figure: Figure) -> Figure:
+    return replace(figure, at_least=bound)
+
+
+def at_most(bound: float | None, figure: Figure) -> Figure:
+    return replace(figure, at_most=bound)
