@@ -4,6 +4,8 @@ import yaml
 from PIL import Image
 
 from xcad.drawing import draw_lesion
+from xcad_training.measurements import VALUES
+from xcad_training.recipe_files import load_recipe
 
 COLOURS = {
     "mel": (35, 25, 25),
@@ -34,6 +36,16 @@ def write_data(root):
     return root
 
 
+def measurable_lexicon():
+    """The shipped one without the dermoscopic structures, for which drawings have no labels."""
+    lexicon = load_recipe("dermoscopy").lexicon.model_dump()
+    templates = [
+        "the lesion is {main colour}, with {symmetry}, {border} and {colours}; {verdict} {diagnosis}.",
+        "{verdict} {diagnosis} for this {main colour} lesion with {border}, {symmetry} and {colours}.",
+    ]
+    return lexicon | {"templates": templates, "attributes": {name: lexicon["attributes"][name] for name in VALUES}}
+
+
 def write_recipe(path, **changes):
     schedule = {"rounds": 2, "steps_per_round": 40, "batch": 16, "learning_rate": 0.005}
     network = {"encoder": "test_resnet", "depth": 32, "hidden": 32, "embedding": 8, "attention": 8, "dropout": 0.1}
@@ -44,7 +56,7 @@ def write_recipe(path, **changes):
         "intended_use": "Tests.",
         "data_sets": ["ham10000"],
         "taxonomy": "isic2018-t3",
-        "lexicon": "dermoscopy",
+        "lexicon": measurable_lexicon(),
         "size": 64,
         "diagnosis": {**schedule, "network": network, "pretrained": False},
         "justifier": {
