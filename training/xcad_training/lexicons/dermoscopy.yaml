@@ -1,9 +1,13 @@
 # The phrases and templates are model-written. Each value keeps its standard term; only the words around it vary.
 # A template names every attribute and the diagnosis once. Its first letter is made a capital.
+# Of the dermoscopic structures, only the pigment network is found well enough to be stated: see the model card.
 templates:
-  - "the lesion is {main colour}, with {symmetry}, {border} and {colours}; {verdict} {diagnosis}."
-  - "this {main colour} lesion has {symmetry}, {border} and {colours}; {verdict} {diagnosis}."
-  - "{verdict} {diagnosis} for this {main colour} lesion with {border}, {symmetry} and {colours}."
+  - "the lesion is {main colour}, with {symmetry}, {border} and {colours},
+    and shows {pigment network}; {verdict} {diagnosis}."
+  - "this {main colour} lesion has {symmetry}, {border} and {colours},
+    and shows {pigment network}; {verdict} {diagnosis}."
+  - "{verdict} {diagnosis} for this {main colour} lesion with {border}, {symmetry} and {colours},
+    which shows {pigment network}."
 
 wordings:
   verdict: [the model favours, the model leans towards]
@@ -32,6 +36,13 @@ attributes:
   colours:
     uniform: [uniform colouring, uniform coloration, uniform colour, uniform shading, a uniform tone]
     variegated: [variegated colouring, variegated coloration, variegated colours, variegated shading, variegated tones]
+  pigment network:
+    present:
+      [a pigment network, a visible pigment network, areas of pigment network, signs of pigment network,
+       some pigment network]
+    absent:
+      [no pigment network, no clear pigment network, no evident pigment network, no distinct pigment network,
+       no apparent pigment network]
 
 diagnoses:
   MEL: [melanoma]

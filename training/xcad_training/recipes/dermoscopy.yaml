@@ -33,6 +33,6 @@ diagnosis:
   validate_every: 10
 
 justifier:
-  rounds: 20
+  rounds: 15
   batch: 64
   learning_rate: 0.003
