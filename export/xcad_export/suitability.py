@@ -7,11 +7,12 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 
 from xcad.bundle import Bundle
 from xcad.decoding import Outputs
 from xcad.preprocessing import Pixels
-from xcad.suitability import COLOURED, GREY, WHITENING, distance, look_at
+from xcad.suitability import COLOURED, GREY, WHITENING, distance, look_at, tamed
 from xcad_export.parity import run_on_cpu
 from xcad_training import artefacts
 from xcad_training.samples import Sample
@@ -19,7 +20,7 @@ from xcad_training.samples import Sample
 _SPOILT_EVERY = 3
 _SHRINKAGE = 0.01
 _RARE = 0.005  # the share of training images that each warning on focus or exposure would get
-_UNUSUAL, _FOREIGN = 2.0, 4.5  # deviations above the validation images' mean distance
+_UNUSUAL, _FOREIGN = 2.0, 4.0  # deviations above the validation images' mean distance
 _MIN_WASHED_OUT = 0.1
 
 
@@ -34,17 +35,21 @@ def fit_suitability(
         looks.append(look_at(image, prepared[-1]))
         if index % _SPOILT_EVERY == 0:  # a poor photograph of the right thing is to be warned of, not refused
             prepared[-1] = bundle.preprocessing.apply(_spoil(image, random))
-    whitening = _whitening(np.array([outputs.summary for outputs in run_on_cpu(bundle, "int8", prepared)], np.float64))
+    whitening = _whitening(
+        np.array([tamed(outputs.summary) for outputs in run_on_cpu(bundle, "int8", prepared)], np.float64)
+    )
     np.save(folder / WHITENING, whitening)
 
     distances = np.array([distance(whitening, outputs.summary) for outputs in validated])
-    spread = distances.std() * np.sqrt(1 + 10 / len(distances))  # a few images understate it
+    # As rare as those deviations are in a normal law, allowing for how little a few images say of the spread.
+    deviations = stats.t.isf(stats.norm.sf([_UNUSUAL, _FOREIGN]), len(distances) - 1)
+    unusual, foreign = distances.mean() + deviations * distances.std(ddof=1) * np.sqrt(1 + 1 / len(distances))
     colourfulness, brightness, washed_out, sharpness = np.array(looks).T
     grey, coloured = np.quantile(colourfulness, 1 - _RARE) < GREY, np.quantile(colourfulness, _RARE) > COLOURED
     return {
         "colours": "grey" if grey else "colour" if coloured else "any",
-        "unusual": float(distances.mean() + _UNUSUAL * spread),
-        "foreign": float(distances.mean() + _FOREIGN * spread),
+        "unusual": float(unusual),
+        "foreign": float(foreign),
         "sharpness": float(np.quantile(sharpness, _RARE)),
         "brightness": float(np.quantile(brightness, _RARE)),
         "washed_out": max(float(np.quantile(washed_out, 1 - _RARE)), _MIN_WASHED_OUT),

@@ -45,9 +45,14 @@ def look_at(image: Pixels, prepared: Pixels) -> Look:
     return Look(cv2.norm(highest, lowest, cv2.NORM_L1) / lowest.size, float(brightness), float(washed_out), sharpness)
 
 
+def tamed(summary: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Square roots, which are nearer to normal than mean activations are."""
+    return np.asarray(np.copysign(np.sqrt(np.abs(summary)), summary), np.float32)
+
+
 def distance(whitening: NDArray[np.float32], summary: NDArray[np.float32]) -> float:
     """Mahalanobis's, from the training images. einsum, since a product would wake BLAS's threads."""
-    white = np.einsum("ij,j", whitening[1:], summary - whitening[0])
+    white = np.einsum("ij,j", whitening[1:], tamed(summary) - whitening[0])
     return float(np.sqrt(np.einsum("i,i", white, white)))
 
 

@@ -137,7 +137,7 @@ def test_training_and_inference_see_the_same_tensor(data, exported, tmp_path):
     model = Model.from_bundle(Bundle(exported))
     expected = model.explain(load_images([sample], model.taxonomy, model.recipe.preprocessing).pixels[0])
     with xcad.Diagnoser(exported, "cpu", "fp32") as diagnoser:
-        result = diagnoser.diagnose(sample.image)
+        result = diagnoser.diagnose(sample.image, force=True)
     assert list(result.probabilities.values()) == pytest.approx(
         np.exp(expected.log_nodes[model.taxonomy.leaves]), abs=1e-5
     )

@@ -44,6 +44,7 @@ def assert_runs_as_pytorch_does(bundle):
     return result, each
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoder", "taxonomy"),
     [("vgg16", "isic2018-t2"), ("resnet50", "isic2018-inverted"), ("densenet161", "isic2018-t3")],

@@ -75,4 +75,5 @@ def test_any_cut_or_corrupt_file_is_refused_by_name(copy, bundle, data, share, c
 def test_the_shipped_model_keeps_its_budget_and_states_its_limits(bundle):
     assert sum(path.stat().st_size for path in bundle.folder.iterdir()) <= 40 * 2**20
     assert "seven diagnoses only" in bundle.manifest["intended_use"]
-    assert [entry["licence"] for entry in bundle.manifest["training_data"]] == ["CC BY-NC 4.0", "CC0"]
+    assert [entry["licence"].split(";")[0] for entry in bundle.manifest["training_data"]] == ["CC BY-NC 4.0", "CC0"]
+    assert sum(path.stat().st_size for path in Bundle("breast-mass").folder.iterdir()) <= 12 * 2**20

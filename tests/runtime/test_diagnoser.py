@@ -77,7 +77,7 @@ def test_the_map_lands_on_an_off_centre_spot_in_every_orientation(diagnoser, ori
     darkness = cv2.resize(255 - xcad.load_image(buffer.getvalue())[..., 1], (14, 14), interpolation=cv2.INTER_AREA)
     near_spot = cv2.dilate((darkness > darkness.mean() + 25).astype(np.uint8), np.ones((3, 3))) > 0
     assert near_spot.mean() < 0.25
-    assert diagnoser.diagnose(buffer.getvalue()).path[-1].attention[near_spot].sum() > 0.5
+    assert diagnoser.diagnose(buffer.getvalue(), force=True).path[-1].attention[near_spot].sum() > 0.5
 
 
 def test_a_large_jpeg_decoded_small_gives_the_full_decode_s_diagnosis(diagnoser, lesion):

@@ -1,11 +1,14 @@
 import csv
+import io
 import os
 from pathlib import Path
 
 import cv2
 import pytest
+from PIL import Image
 
 import xcad
+from xcad.preprocessing import squash
 
 
 def test_size_does_not_change_the_scores(diagnoser, real_data):
@@ -13,8 +16,14 @@ def test_size_does_not_change_the_scores(diagnoser, real_data):
     if not originals:
         pytest.skip("needs ham10000/originals, full-size copies of some images")
     for path in originals:
-        small = diagnoser.diagnose(real_data / "ham10000" / "images" / path.name)
-        assert diagnoser.diagnose(path).probabilities == pytest.approx(small.probabilities, abs=0.15)
+        full = diagnoser.diagnose(path).probabilities
+        smaller = Image.open(path).resize((400, 300), Image.Resampling.LANCZOS)
+        assert diagnoser.diagnose(smaller).probabilities == pytest.approx(full, abs=0.15)
+        # The training copies were also compressed again, which moves a score more than their size does.
+        stored, ours = real_data / "ham10000" / "images" / path.name, io.BytesIO()
+        Image.fromarray(squash(xcad.load_image(path), 224)).save(ours, "JPEG", qtables=Image.open(stored).quantization)
+        expected = diagnoser.diagnose(stored).probabilities
+        assert diagnoser.diagnose(ours.getvalue()).probabilities == pytest.approx(expected, abs=0.15)
 
 
 def test_a_reduced_decode_gives_the_full_decode_s_diagnosis(diagnoser, real_data):

@@ -80,8 +80,8 @@ class TaxonomyDecoder(nn.Module):
     def start(self, features: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
         """The term of eq. 5 that no step changes, then h0 and c0 (section 4.2)."""
         mean = features.mean(1, keepdim=True)
-        attends = self.options.channel_reduction > 1
-        pooled = self.w_cax(mean + features.amax(1, keepdim=True)) if attends else torch.ones_like(mean)
+        attends = self.options.channel_reduction > 1  # or else ones, which can't be a constant: they leave the graph
+        pooled = self.w_cax(mean + features.amax(1, keepdim=True)) if attends else mean.clamp(1, 1)
         hidden, memory = self.first_hidden(mean).tanh(), self.first_memory(mean).tanh()
         return pooled, hidden.expand(-1, rows, -1), memory.expand(-1, rows, -1)
 

@@ -26,6 +26,7 @@ diagnosis:
   validate_every: 4
 
 justifier:
-  rounds: 6
+  rounds: 12
+  validate_every: 12
   batch: 64
   learning_rate: 0.003
