@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -12,6 +13,7 @@ from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C, and so would our commands
 settings.register_profile(
     "quick", derandomize=True, database=None, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -20,7 +20,7 @@ def test_a_copy_opens_by_its_folder(copy, diagnoser, lesion):
 
 
 def test_an_unknown_model_lists_the_shipped_ones():
-    with pytest.raises(xcad.BundleError, match=r"shipped model \(dermoscopy"):
+    with pytest.raises(xcad.BundleError, match=r"shipped model \(breast-mass, dermoscopy"):
         xcad.Diagnoser("dermatology")
 
 
