@@ -30,7 +30,7 @@ _ASYMMETRIC = 0.33  # the share of the lesion that its mirror image doesn't matc
 _SHARP = 14.0  # ΔE across the outline
 _VARIEGATED = 12.0  # ΔE, root mean square, from the lesion's mean colour
 
-Floats = NDArray["np.floating[Any]"]  # JetPack 6's numpy can't subscript it
+Floats = NDArray[Any]
 Region = NDArray[np.bool_]
 
 
