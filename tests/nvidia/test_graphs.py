@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from xcad.backends.tensorrt import TensorRt
-from xcad.bundle import GRAPHS
+from xcad.bundle import GRAPHS, Bundle
 from xcad.errors import BackendError
 
 onnx = pytest.importorskip("onnx")
@@ -21,6 +21,11 @@ FLOOR = """
 Type = onnx.TensorProto
 
 every_graph = pytest.mark.parametrize(("graph", "precision"), [(g, p) for g in GRAPHS for p in ("fp32", "fp16")])
+
+
+@pytest.fixture(scope="module", params=["dermoscopy", "breast-mass"])
+def bundle(request):
+    return Bundle(request.param)
 
 
 def inferred(bundle, graph, precision):
