@@ -16,7 +16,7 @@ from xcad.bundle import Bundle
 from xcad.errors import XcadError
 from xcad.files import first_bytes, write_atomically
 from xcad.images import read_pixels
-from xcad.picture import encode_png, explanation
+from xcad.picture import DECODE_SIDE, encode_png, explanation
 from xcad.result import Result
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 _INDEX = "index"
 _SIGNED = ("png", "html")  # these begin with the SHA-256 of the file that they explain
 _SIGNED_BYTES = 512
-_DECODE_SIDE = 600
 
 
 class Outputs(NamedTuple):
@@ -50,7 +49,7 @@ class OutputFolder:
 
     def render(self, result: Result, path: str, content: bytes, time: datetime) -> Outputs:
         """The files for a diagnosed image, whose own file holds `content`."""
-        digest, photograph = hashlib.sha256(content).hexdigest(), read_pixels(content, min_side=_DECODE_SIDE)
+        digest, photograph = hashlib.sha256(content).hexdigest(), read_pixels(content, min_side=DECODE_SIDE)
         picture = explanation(result, photograph, path)
         files = {"png": encode_png(picture, digest)}
         if self.has_reports:

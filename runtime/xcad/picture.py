@@ -13,6 +13,7 @@ from xcad.preprocessing import Pixels
 from xcad.result import Grid, Result
 
 PANEL = 400  # pixels, for a panel's longer side
+DECODE_SIDE = 600  # enough of a large photograph for the picture and the report
 _COLUMNS, _MARGIN = 3, 16
 _WIDTH = _COLUMNS * (PANEL + _MARGIN) + _MARGIN
 _INK, _ALERT, _CAUTION, _QUIET = "#1a1a1a", "#b3261e", "#8a5300", "#555555"

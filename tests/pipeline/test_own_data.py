@@ -103,7 +103,8 @@ def test_a_folder_for_each_class_is_split_as_the_csv_is(clinic, tmp_path):
     for sample in load_samples(clinic, ["clinic"]):
         (folder := tmp_path / "clinic" / sample.label.lower() / sample.lesion).mkdir(parents=True, exist_ok=True)
         shutil.copy(sample.image, folder)
-        (folder / "Thumbs.db").touch()
+        for clutter in ("Thumbs.db", f"{sample.image.name}.xcad.png"):
+            (folder / clutter).touch()
     assert sorted(listed(tmp_path)) == listed(clinic)
     assert len({(label, split) for _, label, _, split in listed(clinic)}) == 9
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from xcad.batch import passed_over
 from xcad.bundle import file_sha256
 from xcad.errors import DataError
 from xcad.log import logger
@@ -15,7 +16,6 @@ LABELS = "labels.csv"
 
 _HELD_OUT = 0.15  # of each class's lesions or patients, for validation, and as many for test
 _DIGEST_LENGTH = 16
-_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx"}
 _SPLITS = {"train": "train", "training": "train", "val": "val", "validation": "val", "test": "test"}
 _ALIASES = {
     **dict.fromkeys(("image_id", "image_name", "file", "filename", "file_name", "path"), "image"),
@@ -46,7 +46,7 @@ def read_own(path: Path, name: str, unsplit: str | None) -> list[Sample]:
 def _files(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.rglob("*")):
         parts = path.relative_to(folder).parts
-        if path.is_file() and not any(part.startswith(".") or part.lower() in _CLUTTER for part in parts):
+        if path.is_file() and not any(passed_over(str(folder / part)) for part in parts):
             yield path
 
 

@@ -12,15 +12,13 @@ from xcad.diagnoser import Diagnoser
 from xcad.dicom import patient_id
 from xcad.drawing import draw_lesion
 from xcad.images import read_pixels
-from xcad.picture import encode_png, explanation
+from xcad.picture import DECODE_SIDE, encode_png, explanation
 from xcad.report import report_html
 from xcad.result import Result
 from xcad.service.refusals import UNSUITABLE
 from xcad.service.uploads import Upload
 
 Format = Literal["json", "png", "html"]
-
-_DECODE_SIDE = 600
 
 
 def answer(diagnoser: Diagnoser, upload: Upload, format: Format, force: bool, maps: bool = False) -> Response:
@@ -30,7 +28,7 @@ def answer(diagnoser: Diagnoser, upload: Upload, format: Format, force: bool, ma
     status = 200 if result.status == "ok" else UNSUITABLE
     if format == "json" or (format == "png" and result.status != "ok"):
         return JSONResponse(_with_maps(result) if maps else result.to_dict(), status)
-    photograph = read_pixels(content, min_side=_DECODE_SIDE)
+    photograph = read_pixels(content, min_side=DECODE_SIDE)
     if format == "png":
         return Response(encode_png(explanation(result, photograph, name)), media_type="image/png")
     page = report_html(result, photograph, diagnoser._bundle, name, patient_id(content), datetime.now().astimezone())
