@@ -21,6 +21,8 @@ def augment(image: Pixels, size: int, options: Augmentation, random: np.random.G
         if random.random() < options.artefacts:
             picture = draw(picture, random)
     picture = _relight(picture, options, random)
+    if options.sharpness and random.random() < options.sharpness:
+        picture = _refocus(picture, random)
     if random.random() < options.compression:
         picture = artefacts.compress(picture, int(random.integers(40, 95)))
     if random.random() < options.erasing:
@@ -48,6 +50,11 @@ def _relight(image: Pixels, options: Augmentation, random: np.random.Generator) 
     mixing = contrast * (saturation * np.eye(3) + (1 - saturation) * _LUMA)
     offset = np.full((3, 1), (1 - contrast) * np.mean(cv2.mean(image)[:3]))
     return np.asarray(cv2.transform(image, gains[:, None] * np.hstack([mixing, offset])), np.uint8)
+
+
+def _refocus(image: Pixels, random: np.random.Generator) -> Pixels:
+    detail = random.uniform(0.2, 1.8)
+    return np.asarray(cv2.addWeighted(image, detail, cv2.GaussianBlur(image, (5, 5), 1), 1 - detail, 0), np.uint8)
 
 
 def _erase_patch(image: Pixels, random: np.random.Generator) -> None:

@@ -117,6 +117,11 @@ class Diagnosis(NamedTuple):
     decisions: list[Decision]  # one for each level
     summary: Tensor | None = None
 
+    def first(self, count: int) -> "Diagnosis":
+        """That of the batch's first images."""
+        decisions = [Decision(*(part[:count] for part in decision)) for decision in self.decisions]
+        return Diagnosis(self.features[:count], self.log_nodes[:count], self.attention[:count], decisions)
+
 
 class DiagnosisNetwork(nn.Module):
     nodes: Tensor  # these three hold each Level's table of that name

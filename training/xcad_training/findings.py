@@ -8,12 +8,14 @@ from xcad_training.measurements import VALUES, measure
 from xcad_training.samples import Sample, read_named
 from xcad_training.tables import plain
 
+Findings = dict[Sample, list[int]]
+
 UNKNOWN = -1
 
 _DECODE_SIDE = 224
 
 
-def label_findings(samples: Iterable[Sample], lexicon: Lexicon) -> dict[Sample, list[int]]:
+def label_findings(samples: Iterable[Sample], lexicon: Lexicon) -> Findings:
     """The position of each attribute's value, or UNKNOWN, for the samples that have any.
 
     What the data set gives comes before what is measured inside the outline.

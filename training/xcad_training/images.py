@@ -19,6 +19,7 @@ class Images:
     pixels: Pixels  # [N, size, size, 3]
     labels: NDArray[np.int64]  # positions among the taxonomy's leaves
     outlines: Pixels  # [N, size, size]
+    sources: NDArray[np.int64]  # a number for each data set, or each collection in one
 
 
 def leaf_labels(samples: Sequence[Sample], taxonomy: Taxonomy) -> NDArray[np.int64]:
@@ -46,4 +47,5 @@ def load_images(samples: Sequence[Sample], taxonomy: Taxonomy, preprocessing: Pr
     labels = leaf_labels(samples, taxonomy)
     image = np.dtype((np.uint8, (preprocessing.size, preprocessing.size, 3)))
     pixels: Any = np.fromiter(preprocessed(samples, preprocessing), image, len(samples))
-    return Images(pixels, labels, load_outlines(samples, preprocessing.size))
+    _, sources = np.unique([f"{sample.data_set}/{sample.collection}" for sample in samples], return_inverse=True)
+    return Images(pixels, labels, load_outlines(samples, preprocessing.size), sources.astype(np.int64))

@@ -10,12 +10,15 @@ from xcad.taxonomy import Taxonomy
 from xcad_training.diagnosis import Diagnosis
 from xcad_training.recipe import DiagnosisStage
 
+_POOLED = 0.1  # of a source's shares, so that a class which it lacks is still something that its images are not
+
 
 class TaxonomyLoss(nn.Module):
     """Cross-entropy along the true path (eq. 8) plus the cosine distance between paths (eq. 10, 11).
 
     Classes are balanced by leaf, where eq. 9 balances siblings: the share in which each class is drawn is multiplied
     into the probabilities here, so the network itself learns to treat the classes as equally likely.
+    `shares` is [leaves], or [sources, leaves].
     """
 
     paths: Tensor
@@ -25,11 +28,11 @@ class TaxonomyLoss(nn.Module):
         super().__init__()
         self.leaves, self.hierarchical_weight = taxonomy.leaves, hierarchical_weight
         self.register_buffer("paths", _paths(taxonomy), persistent=False)
-        self.register_buffer("log_shares", shares.log().float(), persistent=False)
+        self.register_buffer("log_shares", shares.reshape(-1, len(self.leaves)).log().float(), persistent=False)
 
-    def forward(self, diagnosis: Diagnosis, labels: Tensor) -> Tensor:
+    def forward(self, diagnosis: Diagnosis, labels: Tensor, sources: Tensor | int = 0) -> Tensor:
         own = diagnosis.log_nodes[:, self.leaves]
-        log_leaves = (own + self.log_shares).log_softmax(-1)
+        log_leaves = (own + self.log_shares[sources]).log_softmax(-1)
         cross_entropy = functional.nll_loss(log_leaves, labels)  # eq. 8: a leaf's log is the sum over its steps
         cross_entropy = cross_entropy - own.logsumexp(-1).mean()  # what unmasked steps gave to impossible paths
         distance = 1 - functional.cosine_similarity(log_leaves.exp() @ self.paths, self.paths[labels])  # eq. 11
@@ -51,7 +54,7 @@ class SiblingLoss(nn.Module):
         self.register_buffer("targets", paths[:, None] * legal, persistent=False)  # [leaves, steps, nodes]
         self.register_buffer("weights", counts.sum() / (counts.float() @ paths).clamp_min(1), persistent=False)  # eq. 9
 
-    def forward(self, diagnosis: Diagnosis, labels: Tensor) -> Tensor:
+    def forward(self, diagnosis: Diagnosis, labels: Tensor, sources: Tensor | int = 0) -> Tensor:
         steps = torch.cat([decision.log_conditional for decision in diagnosis.decisions], 1)
         targets, paths = self.targets[labels], self.paths[labels]
         weights = self.weights / ((paths * self.weights).sum() / paths.sum())  # a mean of one in each batch
@@ -61,14 +64,35 @@ class SiblingLoss(nn.Module):
         return (cross_entropy + self.hierarchical_weight * distance).mean()  # eq. 10
 
 
-def balanced_loss(taxonomy: Taxonomy, labels: Tensor, options: DiagnosisStage) -> tuple[nn.Module, Tensor]:
+def balanced_loss(
+    taxonomy: Taxonomy, labels: Tensor, options: DiagnosisStage, sources: Tensor | None = None
+) -> tuple[nn.Module, Tensor]:
     """The loss, and the chance with which each of those images must be drawn for it."""
     counts = labels.bincount(minlength=len(taxonomy.leaves)).double()
     if options.balance == "siblings":
         even = torch.full((len(labels),), 1 / len(labels), dtype=torch.float64)
         return SiblingLoss(taxonomy, counts.float(), options.hierarchical_weight), even
-    shares = counts.sqrt() / counts.sqrt().sum()  # halfway between the real shares and equal ones
-    return TaxonomyLoss(taxonomy, shares, options.hierarchical_weight), (shares / counts)[labels]
+    chances, sources = halfway_chances(labels), torch.zeros_like(labels) if sources is None else sources
+    shares = drawn_shares(labels, chances, sources, options.balance == "sources")
+    shares = functional.pad(shares, (0, len(counts) - shares.shape[1]))
+    return TaxonomyLoss(taxonomy, shares, options.hierarchical_weight), chances
+
+
+def halfway_chances(labels: Tensor) -> Tensor:
+    """Each image's chance, such that the classes are drawn halfway between their real shares and equal ones."""
+    counts = labels.bincount().double()
+    return (counts.sqrt() / counts.sqrt().sum() / counts)[labels]
+
+
+def drawn_shares(labels: Tensor, chances: Tensor, sources: Tensor, apart: bool) -> Tensor:
+    """[sources, leaves]: how often each class is drawn, overall or else from that source.
+
+    Once a source's own shares are accounted for, recognising its camera no longer helps to guess the diagnosis.
+    """
+    drawn = chances.new_zeros(int(sources.max()) + 1, int(labels.max()) + 1)
+    drawn.index_put_((sources, labels), chances, accumulate=True)
+    overall = drawn.sum(0).expand_as(drawn)
+    return (drawn / drawn.sum(1, keepdim=True)).lerp(overall, _POOLED) if apart else overall
 
 
 def _paths(taxonomy: Taxonomy) -> Tensor:

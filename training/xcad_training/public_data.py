@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xcad.errors import DataError
@@ -66,6 +66,7 @@ def _split_by_hash(lesion: str) -> str:
 _ISIC2017_PARTS = {"train": "Training", "val": "Validation", "test": "Test_v2"}
 _ISIC2017_LABELS = {(1, 0): "MEL", (0, 1): "BKL", (0, 0): "NV"}
 _ISIC2017_COPIES = {"ISIC_0012175", "ISIC_0012271", "ISIC_0012221", "ISIC_0012970"}  # of test and validation images
+_ISIC2017_LATER = "ISIC_0012000"  # the training images before it hold no keratosis; of those after, a quarter are
 _STRUCTURES = {
     "pigment_network": "pigment network",
     "negative_network": "negative network",
@@ -82,7 +83,8 @@ def _read_isic2017(folder: Path) -> list[Sample]:
         for name, row in _by_image(path, "melanoma", "seborrheic_keratosis").items():
             if split != "train" or name not in _ISIC2017_COPIES:
                 label, found = _isic2017_label(path, row), structures.get(name, ())
-                samples.append(Sample(folder.name, name, label, name, split, *files.find(name), findings=found))
+                sample = Sample(folder.name, name, label, name, split, *files.find(name), findings=found)
+                samples.append(replace(sample, collection="later" if name >= _ISIC2017_LATER else "earlier"))
     return samples
 
 

@@ -75,6 +75,23 @@ class Augmentation(_Section):
     artefacts: Chance = 0.0  # ink marks, a ruler and a dark surround, each drawn apart
     compression: Chance = 0.0
     erasing: Chance = 0.0
+    sharpness: Chance = 0.0  # blurred or sharpened
+
+
+class TeacherStage(Schedule):
+    model: str = "facebook/dinov2-small"  # a DINOv2 model's name on Hugging Face, or its folder
+    size: Annotated[int, Field(ge=14, le=2048)] = 224
+    learning_rate: PositiveFloat = 1e-4
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.8  # a layer's learning rate, against the next one's
+    drop_path: Share = 0.1
+
+
+class Distillation(_Section):
+    teachers: list[TeacherStage] = Field(min_length=1, max_length=8)
+    weight: NonNegativeFloat = 1.0  # of the loss on the teachers' probabilities
+    temperature: PositiveFloat = 2.0
+    feature_weight: NonNegativeFloat = 2.0  # of the loss on their features, cell by cell
+    blended: Share = 0.5  # of the pictures
 
 
 class DiagnosisStage(Schedule):
@@ -84,7 +101,8 @@ class DiagnosisStage(Schedule):
     frozen: list[str] = []  # the backbone's layers that keep their pretrained weights
     early_sizes: dict[Size, Share] = {}  # a smaller image size, and the share of the run after which it ends
     glove: str | None = None  # a file in the data folder, to start the class embeddings from
-    balance: Literal["leaves", "siblings"] = "leaves"  # siblings is eq. 9
+    balance: Literal["leaves", "sources", "siblings"] = "leaves"  # leaves within each source; siblings is eq. 9
+    distillation: Distillation | None = None
     hierarchical_weight: NonNegativeFloat = 1.0
     findings_weight: NonNegativeFloat = 0.0  # of a loss that has the features predict the findings too
     outline_weight: NonNegativeFloat = 0.0  # of a loss on attention that falls outside the lesion's outline

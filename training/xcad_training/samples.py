@@ -24,6 +24,7 @@ class Sample:
     findings: tuple[tuple[str, str], ...] = ()  # the (attribute, value) pairs that the data set gives
     biopsied: bool | None = None
     digest: str | None = None  # of the file, in users' own data, where a name identifies nothing
+    collection: str = ""  # within a data set that joins several
 
     def pixels(self, min_side: int | None = None) -> Pixels:
         return read_named(self.image, min_side)

@@ -1,7 +1,7 @@
 """One stage of training under Lightning: the schedule, the random draws, and resuming."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from xcad.errors import DataError
 from xcad_training.recipe import Schedule
@@ -49,8 +50,17 @@ class Stage(LightningModule):
     def loss(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
-    def train_dataloader(self) -> "_Round":
-        return _Round(self.schedule.steps_per_round, self._draw_step)
+    def drawing_processes(self) -> int:
+        return 0
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": [parameter for parameter in self.parameters() if parameter.requires_grad]}]
+
+    def train_dataloader(self) -> Iterable[Batch]:
+        steps = _Round(self.schedule.steps_per_round, self._draw_step)
+        if processes := self.drawing_processes():
+            return DataLoader(steps, None, num_workers=processes, pin_memory=True, multiprocessing_context="fork")
+        return steps
 
     def _draw_step(self, index: int) -> Batch:
         step = self.current_epoch * self.schedule.steps_per_round + index
@@ -74,9 +84,8 @@ class Stage(LightningModule):
                 return 0.04 + 0.96 * progress / _WARM_UP
             return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
 
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         rate, decay = self.schedule.learning_rate, self.schedule.weight_decay
-        optimizer = torch.optim.AdamW(trained, rate, weight_decay=decay, fused=True)
+        optimizer = torch.optim.AdamW(self.parameter_groups(), rate, weight_decay=decay, fused=True)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, one_cycle)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
@@ -126,12 +135,15 @@ def has_fast_bf16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-class _Round:
+class _Round(Dataset[Batch]):
     def __init__(self, steps: int, draw: Callable[[int], Batch]) -> None:
         self._steps, self._draw = steps, draw
 
     def __len__(self) -> int:
         return self._steps
+
+    def __getitem__(self, index: int) -> Batch:
+        return self._draw(index)
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self._draw, range(self._steps))

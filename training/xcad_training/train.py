@@ -1,6 +1,5 @@
 """A whole training run: the diagnosis network, its calibration, then the justifier on top of it."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,19 +14,17 @@ from xcad.log import logger
 from xcad.taxonomy import Taxonomy
 from xcad_training.calibration import calibrate
 from xcad_training.datasets import describe_data, in_split, load_samples, split_digests, without_fold
-from xcad_training.diagnosis_stage import DiagnosisTraining
-from xcad_training.findings import UNKNOWN, label_findings
+from xcad_training.findings import UNKNOWN, Findings, label_findings
 from xcad_training.fine_tuning import inherit
 from xcad_training.glove import embed_names
-from xcad_training.images import Images, leaf_labels, load_images
+from xcad_training.images import leaf_labels, load_images
 from xcad_training.justifier_data import make_examples, run_frozen
 from xcad_training.justifier_stage import JustifierTraining
+from xcad_training.lessons import Lessons
 from xcad_training.model import CHECKPOINT, Model
 from xcad_training.recipe import Recipe
 from xcad_training.samples import Sample
 from xcad_training.stage import ALONE, Cluster
-
-Findings = dict[Sample, list[int]]
 
 _LEARNING_SPLITS = ("train", "val")
 
@@ -45,12 +42,12 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
     learning, validation = (in_split(samples, split) for split in _LEARNING_SPLITS)
     val_images = load_images(validation, model.taxonomy, recipe.preprocessing)
     for fold in range(recipe.folds):
-        stage = _stage(model, fold, without_fold(learning, fold, recipe.folds), val_images, findings)
-        is_first_process = stage.fit(out / f"resume-diagnosis{f'-{fold + 1}' if fold else ''}.safetensors", cluster)
+        lessons = Lessons(model, fold, without_fold(learning, fold, recipe.folds), val_images, out, cluster)
+        is_first_process, fingerprint = lessons.teach(findings)
+        del lessons  # with its images
     if not is_first_process:
         return None
-    frozen = digest_of([stage.fingerprint, [network.decoder.w_o.weight.tolist() for network in model.networks]])
-    del stage  # with its images
+    frozen = digest_of([fingerprint, [network.decoder.w_o.weight.tolist() for network in model.networks]])
     for network in model.networks:
         log_nodes = torch.cat([each.log_nodes for each in run_frozen(network, val_images.pixels, "Calibrating")])
         calibrate(network, log_nodes, torch.from_numpy(val_images.labels))
@@ -104,22 +101,6 @@ def _start(recipe: Recipe, data: Path, samples: Sequence[Sample]) -> Model:
     model.lineage.training_data += [entry for entry in entries if entry not in model.lineage.training_data]
     model.lineage.split_sha256 |= split_digests(samples)
     return model
-
-
-def _stage(model: Model, fold: int, samples: Sequence[Sample], val: Images, findings: Findings) -> DiagnosisTraining:
-    recipe = model.recipe
-    shaping = {"taxonomy", "size", "shades_of_gray", "stretch_contrast", "seed", "diagnosis"}
-    lines = [recipe.model_dump_json(include=shaping, exclude_defaults=True)]
-    lines += [" ".join(filter(None, (sample.name, sample.label, sample.digest))) for sample in samples]
-    lines += [model.lineage.parent["sha256"]] if model.lineage.parent else []
-    hints = None
-    if recipe.diagnosis.findings_weight and recipe.lexicon is not None:
-        unknown = [UNKNOWN] * len(recipe.lexicon.attributes)
-        hints = torch.tensor([findings.get(sample, unknown) for sample in samples])
-        lines.append(digest_of(hints.tolist()))
-    fingerprint = hashlib.sha256("\n".join(lines).encode()).hexdigest()
-    images = load_images(samples, model.taxonomy, recipe.preprocessing)
-    return DiagnosisTraining(model.networks[fold], recipe, images, val, fingerprint, hints)
 
 
 def _train_justifier(model: Model, findings: Findings, out: Path, frozen: str) -> None:

@@ -1,0 +1,81 @@
+"""Teachers, and balancing within each source."""
+
+import pytest
+import torch
+from drawn_data import write_recipe
+from transformers import BertConfig, BertModel, Dinov2Config, Dinov2Model
+
+from xcad.errors import DataError
+from xcad_training.datasets import in_split, load_samples
+from xcad_training.distillation import Distiller
+from xcad_training.images import load_images
+from xcad_training.losses import drawn_shares, halfway_chances
+from xcad_training.model import Model
+from xcad_training.recipe import Distillation, TeacherStage
+from xcad_training.recipe_files import load_recipe
+from xcad_training.storage import load_state
+from xcad_training.teacher import Teacher
+from xcad_training.train import train
+
+TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(scope="module")
+def untrained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dinov2")
+    torch.manual_seed(0)
+    Dinov2Model(Dinov2Config(**TINY, image_size=56)).save_pretrained(folder)
+    return str(folder)
+
+
+def test_a_student_learns_from_its_teacher_alone_and_a_second_student_reuses_it(data, untrained, tmp_path, recipe):
+    teacher = {"model": untrained, "size": 56, "rounds": 1, "steps_per_round": 60, "learning_rate": 0.01}
+    # The labels reach one picture in 16, and the teacher's verdicts outweigh them.
+    distillation = {"teachers": [teacher], "blended": 0.95, "weight": 20}
+    stage = load_recipe(recipe).diagnosis.model_dump() | {"distillation": distillation, "balance": "sources"}
+    stage["augmentation"] = {"sharpness": 0.5}
+    taught = load_recipe(write_recipe(tmp_path / "recipe.yaml", diagnosis=stage, lexicon=None))
+    model = Model.from_checkpoint(train(taught, data, tmp_path))
+    val = load_images(in_split(load_samples(data, ["ham10000"]), "val"), model.taxonomy, taught.preprocessing)
+    diagnoses = model(torch.from_numpy(val.pixels)).log_nodes[:, model.taxonomy.leaves].argmax(1)
+    assert (diagnoses.numpy() == val.labels).mean() > 0.7
+    assert not any("teacher" in name for name in load_state(tmp_path / "resume-diagnosis.safetensors")["state_dict"])
+
+    written = (tmp_path / "resume-teacher1.safetensors").stat().st_mtime_ns
+    (tmp_path / "resume-diagnosis.safetensors").unlink()
+    brief = stage | {"rounds": 1, "steps_per_round": 1}
+    train(load_recipe(write_recipe(tmp_path / "recipe.yaml", diagnosis=brief, lexicon=None)), data, tmp_path)
+    assert (tmp_path / "resume-teacher1.safetensors").stat().st_mtime_ns == written
+
+
+def test_every_view_shows_the_same_pictures_and_only_the_last_are_blends(untrained):
+    entry = TeacherStage(model=untrained)
+    distiller = Distiller(Distillation(teachers=[entry] * 3, blended=0.5), [Teacher(entry, 7)] * 3, depth=8)
+    torch.manual_seed(0)
+    pixels = torch.randint(256, (4, 6, 6, 3), dtype=torch.uint8)
+    shown, labelled = distiller.show(pixels)
+    upright, *others = shown.chunk(3)
+    assert [torch.equal(*pair) for pair in zip(upright, pixels.float(), strict=True)] == [True, True, False, False]
+    assert labelled == 2
+    for view in others:
+        assert not torch.equal(view, upright)
+        assert torch.equal(view.flatten(1).sort().values, upright.flatten(1).sort().values)
+
+
+def test_a_teacher_that_is_missing_or_of_another_kind_is_named(tmp_path):
+    with pytest.raises(DataError, match="can't load the teacher"):
+        Teacher(TeacherStage(model=str(tmp_path)), 7)
+    BertModel(BertConfig(**TINY, vocab_size=9, intermediate_size=8)).save_pretrained(tmp_path)
+    with pytest.raises(DataError, match="to be a dinov2 model, got bert"):
+        Teacher(TeacherStage(model=str(tmp_path)), 7)
+
+
+def test_each_source_has_its_own_shares_and_none_is_zero():
+    labels, sources = torch.tensor([0, 0, 0, 0, 1]), torch.tensor([0, 0, 0, 1, 1])
+    chances = halfway_chances(labels)
+    assert chances.tolist() == pytest.approx([1 / 6] * 4 + [1 / 3])
+    assert drawn_shares(labels, chances, sources, apart=False).flatten().tolist() == pytest.approx([2 / 3, 1 / 3] * 2)
+    apart = drawn_shares(labels, chances, sources, apart=True)
+    assert apart.flatten().tolist() == pytest.approx([0.9 + 0.2 / 3, 0.1 / 3, 0.3 + 0.2 / 3, 0.6 + 0.1 / 3])

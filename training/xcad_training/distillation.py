@@ -1,0 +1,64 @@
+"""Learning from teachers that see the very pictures that the student sees (Beyer et al. 2022)."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xcad_training.recipe import Distillation
+from xcad_training.stage import has_fast_bf16
+from xcad_training.teacher import Teacher
+
+_HEAD_WIDTH = 512
+
+
+class Distiller(nn.Module):
+    """Each picture is shown in several views, which the teachers share out. Every view must give their mean verdict,
+    so the student also learns that a flip or a turn changes nothing."""
+
+    def __init__(self, options: Distillation, teachers: Sequence[Teacher], depth: int) -> None:
+        super().__init__()
+        self.options, self.views = options, max(len(teachers), 2)
+        dtype = torch.bfloat16 if has_fast_bf16() else torch.float32
+        # A plain list, which keeps them out of the optimiser and the resume file.
+        self.teachers = [teacher.eval().requires_grad_(False).to(dtype) for teacher in teachers]
+        self.heads = nn.ModuleList(
+            nn.Sequential(nn.Linear(depth, _HEAD_WIDTH), nn.GELU(), nn.Linear(_HEAD_WIDTH, teacher.width))
+            for teacher in teachers
+        )
+
+    def show(self, pixels: Tensor) -> tuple[Tensor, int]:
+        """All the views, one batch after another, and how many of the first pictures still fit their labels.
+
+        The rest are blends of two, which the teachers can't know by heart.
+        """
+        pure = len(pixels) - int(self.options.blended * len(pixels))
+        pictures = pixels.float()
+        weights = torch.rand(len(pixels) - pure, 1, 1, 1, device=pixels.device) / 2
+        pictures[pure:] = pictures[pure:].lerp(pictures.roll(1, 0)[pure:], weights)
+        others = (torch.randperm(7)[: self.views - 1] + 1).tolist()
+        views = [(pictures.flip(2) if view >= 4 else pictures).rot90(view, (1, 2)) for view in (0, *others)]
+        return torch.cat(views), pure
+
+    def forward(self, shown: Tensor, features: Tensor, log_leaves: Tensor) -> Tensor:
+        options, side = self.options, math.isqrt(features.shape[1])
+        verdicts, unlikeness = [], []
+        for view, (pictures, cells) in enumerate(zip(shown.chunk(self.views), features.chunk(self.views), strict=True)):
+            number = view % len(self.teachers)
+            with torch.no_grad(), torch.autocast(shown.device.type, enabled=False):
+                logits, tokens = self.teachers[number].to(shown.device)(pictures)
+                tokens = functional.interpolate(tokens, side, mode="bilinear").permute(0, 2, 3, 1).flatten(1, 2)
+                distinctive = tokens - tokens.mean((0, 1))
+            verdicts.append((logits / options.temperature).softmax(-1))
+            unlikeness.append(1 - functional.cosine_similarity(self.heads[number](cells), distinctive, -1).mean())
+        target = torch.stack(verdicts).mean(0).repeat(self.views, 1)
+        divergence = functional.kl_div(
+            (log_leaves / options.temperature).log_softmax(-1), target, reduction="batchmean"
+        )
+        # The temperature's square keeps the gradient's size (Hinton et al. 2015).
+        return (
+            options.weight * options.temperature**2 * divergence
+            + options.feature_weight * torch.stack(unlikeness).mean()
+        )

@@ -1,0 +1,62 @@
+"""One diagnosis network's training: its teachers' first, if it has any, then its own."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from xcad.bundle import digest_of
+from xcad_training.diagnosis_stage import DiagnosisTraining
+from xcad_training.findings import UNKNOWN, Findings
+from xcad_training.images import Images, load_images
+from xcad_training.model import Model
+from xcad_training.recipe import TeacherStage
+from xcad_training.samples import Sample
+from xcad_training.stage import Cluster
+from xcad_training.teacher import Teacher, TeacherTraining
+
+_SHAPING = ("taxonomy", "size", "shades_of_gray", "stretch_contrast", "seed")
+
+
+class Lessons:
+    def __init__(
+        self, model: Model, fold: int, samples: Sequence[Sample], val: Images, out: Path, cluster: Cluster
+    ) -> None:
+        self._model, self._fold, self._samples, self._val = model, fold, samples, val
+        self._out, self._cluster = out, cluster
+        self._images = load_images(samples, model.taxonomy, model.recipe.preprocessing)
+
+    def teach(self, findings: Findings) -> tuple[bool, str]:
+        """Returns whether this is the cluster's first process, and the run's fingerprint."""
+        model, recipe = self._model, self._model.recipe
+        entries = recipe.diagnosis.distillation.teachers if recipe.diagnosis.distillation else []
+        teachers = [self._train_teacher(number, entry) for number, entry in enumerate(entries, 1)]
+        lines, hints = [model.lineage.parent["sha256"]] if model.lineage.parent else [], None
+        if recipe.diagnosis.findings_weight and recipe.lexicon is not None:
+            unknown = [UNKNOWN] * len(recipe.lexicon.attributes)
+            hints = torch.tensor([findings.get(sample, unknown) for sample in self._samples])
+            lines.append(digest_of(hints.tolist()))
+        fingerprint = self._fingerprint(True, lines)
+        stage = DiagnosisTraining(
+            model.networks[self._fold], recipe, self._images, self._val, fingerprint, hints, teachers
+        )
+        return stage.fit(self._resume_file("diagnosis"), self._cluster), fingerprint
+
+    def _train_teacher(self, number: int, options: TeacherStage) -> Teacher:
+        """Its fingerprint leaves the student out, so that one teacher serves many."""
+        recipe = self._model.recipe
+        fingerprint = self._fingerprint({"augmentation", "balance"}, [options.model_dump_json(exclude_defaults=True)])
+        reseeded = recipe.model_copy(update={"seed": recipe.seed + number})
+        stage = TeacherTraining(options, reseeded, self._images, self._val, fingerprint)
+        stage.fit(self._resume_file(f"teacher{number}"), self._cluster)
+        return stage.teacher
+
+    def _fingerprint(self, of_diagnosis: set[str] | bool, more: list[str]) -> str:
+        shaping = dict.fromkeys(_SHAPING, True) | {"diagnosis": of_diagnosis}
+        lines = [self._model.recipe.model_dump_json(include=shaping, exclude_defaults=True)]
+        lines += [" ".join(filter(None, (sample.name, sample.label, sample.digest))) for sample in self._samples]
+        return hashlib.sha256("\n".join(lines + more).encode()).hexdigest()
+
+    def _resume_file(self, stage: str) -> Path:
+        return self._out / f"resume-{stage}{f'-{self._fold + 1}' if self._fold else ''}.safetensors"
