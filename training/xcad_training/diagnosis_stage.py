@@ -69,4 +69,5 @@ class DiagnosisTraining(ImageStage):
             attended = (diagnosis.attention[:, 0, :1] @ diagnosis.features)[:, 0]
             logits = list(self.finding_heads(attended).float().split(self.finding_sizes, -1))
             loss = loss + options.findings_weight * findings_loss(logits, self.findings[chosen.cpu()].to(self.device))
-        return loss + options.outline_weight * stray_attention(diagnosis.attention, outlines)
+        total: Tensor = loss + options.outline_weight * stray_attention(diagnosis.attention, outlines)
+        return total
