@@ -25,10 +25,12 @@ class Encoder(nn.Module):
         super().__init__()
         name, depth, self.inset = options.encoder, options.depth, options.inset
         extras: dict[str, Any] = {"drop_path_rate": options.drop_path} if options.drop_path else {}
-        stages, wanted = (-2, -1) if options.stride == 16 else (-3, -2), [options.stride, 2 * options.stride]
+        extras |= {"output_stride": options.stride} if options.dilated else {}
+        stages, self.coarseness = (-2, -1) if options.stride == 16 else (-3, -2), 1 if options.dilated else 2
+        wanted = [options.stride, self.coarseness * options.stride]
         try:
             backbone: Any = timm.create_model(name, pretrained, features_only=True, out_indices=stages, **extras)
-        except (RuntimeError, OSError, TypeError) as error:
+        except (RuntimeError, OSError, TypeError, AssertionError) as error:
             raise DataError(f"can't create the encoder {name!r}: {error}") from error
         if (strides := backbone.feature_info.reduction()) != wanted:
             raise DataError(f"the encoder {name!r} has stages at strides {strides}, where {wanted} are needed")
@@ -45,7 +47,10 @@ class Encoder(nn.Module):
         """
         scaled = (pixels.to(next(self.parameters()).dtype) - PIXEL_ZERO) * PIXEL_SCALE
         fine, coarse = self.backbone(scaled[:, self.inset :, self.inset :].permute(0, 3, 1, 2))
-        joined: Tensor = self.fine(fine) + functional.interpolate(self.coarse(coarse), scale_factor=2)
+        context = self.coarse(coarse)
+        if self.coarseness > 1:
+            context = functional.interpolate(context, scale_factor=self.coarseness)
+        joined: Tensor = self.fine(fine) + context
         return joined.relu().permute(0, 2, 3, 1).flatten(1, 2), fine.mean((2, 3))
 
 

@@ -45,6 +45,7 @@ class LexiconEntries(_Section):
 class DiagnosisNetworkOptions(_Section):
     encoder: str
     stride: Literal[8, 16] = 16  # pixels to a cell; at 8 the encoder's last stage is dropped
+    dilated: bool = False  # whether the stage after the cells' keeps their stride (Yu, Koltun and Funkhouser 2017)
     # Padded strides centre a ResNet's cell on its top left pixel. Skipping half a cell puts the maps where they belong.
     inset: Annotated[int, Field(ge=0, lt=16)] = 0
     depth: PositiveInt = 256  # D
