@@ -53,7 +53,7 @@ def infer(
 ) -> None:
     """Diagnose lesions and explain each decision. Research software, not a certified medical device."""
     _check_call(images, out, dicom, watch)
-    jobs = [] if watch else plan_batch(images, csv)
+    jobs = plan_batch([] if watch else images, csv, with_outputs=out is not None)
     if csv is not None:
         from xcad.spreadsheet import Spreadsheet, check_replaceable
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from xcad.batch import Job, find_jobs, in_order, is_own_table
+from xcad.batch import Job, PackedJobs, discover, find_jobs, in_order, is_own_table
 from xcad.commands.common import complain
 from xcad.commands.progress import with_progress
 from xcad.commands.recorder import Recorder
@@ -15,14 +15,14 @@ from xcad.files import same_file
 Examine = Callable[[Job], Examination]
 
 
-def plan_batch(arguments: Sequence[str], table: Path | None) -> list[Job]:
-    jobs = find_jobs(arguments)
-    if table is None or not is_own_table(table):
-        return jobs
-    return [job for job in jobs if not same_file(job.path, table) or job.path in arguments]
+def plan_batch(arguments: Sequence[str], table: Path | None, with_outputs: bool = True) -> PackedJobs:
+    jobs = find_jobs(arguments) if with_outputs else discover(arguments)
+    if table is not None and is_own_table(table):
+        jobs = (job for job in jobs if not same_file(job.path, table) or job.path in arguments)
+    return PackedJobs(jobs)
 
 
-def run_batch(jobs: Sequence[Job], examine: Examine, workers: int, recorder: Recorder, summed_up: bool) -> None:
+def run_batch(jobs: PackedJobs, examine: Examine, workers: int, recorder: Recorder, summed_up: bool) -> None:
     try:
         with (
             closing(in_order(examine, jobs, workers)) as examinations,
