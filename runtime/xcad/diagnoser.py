@@ -82,14 +82,15 @@ class Diagnoser:
             reason = reason or foreign
         if reason is None or force:
             result = interpret(self._bundle, outputs, self._backend.info)
-            result = replace(result, warnings=(*filter(None, [reason]), *doubts, *result.warnings))
+            warnings = (*filter(None, [reason]), *doubts, *result.warnings)
         else:
-            model = model_info(self._bundle)
+            model, warnings = model_info(self._bundle), ()
             result = Result(status="unsuitable", reason=reason, model=model, backend=self._backend.info)
         done = time.perf_counter()
         spans = {"load": loaded - started, "preprocess": ready - loaded, "model": done - ready, "total": done - started}
         return replace(
             result,
+            warnings=warnings,
             image=os.fspath(image) if isinstance(image, str | os.PathLike) else None,
             timings_ms={name: round(1000 * seconds, 3) for name, seconds in spans.items()},
         )

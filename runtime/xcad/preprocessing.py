@@ -1,5 +1,6 @@
 """From an RGB picture to the encoder's input. Training and inference both call `Preprocessing.apply`."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -10,8 +11,10 @@ from numpy.typing import NDArray
 Pixels = NDArray[np.uint8]
 
 _LEVELS = np.arange(256, dtype=np.float64)
+_IDENTITY = np.eye(3)
 # Bilinear sampling reads every source pixel, so fine stripes can't alias, while it shrinks by no more than this.
 _MAX_BILINEAR_SHRINK = 1.5
+_MAX_DECODING_MARGIN = 224  # pixels; at 256 it still lets a 24-megapixel JPEG be decoded at an eighth
 _CLIPPED = 0.005
 
 
@@ -32,7 +35,7 @@ class Preprocessing:
     @property
     def decode_size(self) -> int:
         """The shortest side worth decoding: detail beyond it doesn't survive `apply`."""
-        return 2 * self.size
+        return self.size + min(self.size, _MAX_DECODING_MARGIN)
 
 
 def squash(image: Pixels, size: int) -> Pixels:
@@ -52,9 +55,13 @@ def stretch_contrast(image: Pixels) -> Pixels:
 
 def shades_of_gray(image: Pixels, power: float) -> Pixels:
     """Scale each channel so that the estimated illuminant becomes grey (Finlayson and Trezzi 2004)."""
-    counts = np.stack([cv2.calcHist([image], [channel], None, [256], [0, 256]).ravel() for channel in range(3)])
-    illuminant = (counts @ _LEVELS**power / counts[0].sum()) ** (1 / power)
-    illuminant = np.maximum(illuminant, 1.0)  # a black channel says nothing about the light
-    gains = np.sqrt(np.mean(illuminant**2)) / illuminant
-    table = np.minimum(np.rint(_LEVELS[:, None] * gains), 255).astype(np.uint8)
-    return np.asarray(cv2.LUT(image, table[None]), dtype=np.uint8)
+    powers, pixels = _powers(power), image.size / 3
+    means = (cv2.calcHist([image], [channel], None, [256], [0, 256]).ravel() @ powers / pixels for channel in range(3))
+    illuminant = [max(float(mean) ** (1 / power), 1) for mean in means]  # a black channel says nothing about the light
+    grey = math.hypot(*illuminant) / math.sqrt(3)
+    return np.asarray(cv2.transform(image, _IDENTITY * [grey / channel for channel in illuminant]), dtype=np.uint8)
+
+
+@functools.lru_cache
+def _powers(power: float) -> NDArray[np.float64]:
+    return _LEVELS**power

@@ -16,7 +16,7 @@ from xcad.errors import BackendError, XcadError
 INSTALL_GPU = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
 
 _CUDA = "CUDAExecutionProvider"
-_USEFUL_THREADS = {"taxonomy_step": 2, "justify": 1, "sentence_step": 1}  # more would take longer to wake than to help
+_USEFUL_THREADS = {"taxonomy_step": 1, "justify": 1, "sentence_step": 1}  # more would take longer to wake than to help
 _FATAL_ONLY = 4  # errors reach us as exceptions, and the library never prints
 
 
