@@ -59,9 +59,10 @@ class JustifierTraining(Stage):
 
         logits = self._teacher_forced(self.justifier.gates(sight.text_feature, self.masks.facts(choices)), sentences)
         counted = torch.arange(sentences.shape[1], device=self.device) <= (sentences != BOUNDARY).sum(1, keepdim=True)
-        text = functional.cross_entropy(logits[counted], sentences[counted])  # eq. 11, as a mean over the words
+        text = functional.cross_entropy(logits[counted], sentences[counted], reduction="sum") / len(sentences)  # eq. 11
         constraint = findings_loss(self.reader(logits.softmax(-1), sentences), choices[:, :-1])  # eq. 12–15
-        return heads + text + self.options.constraint_weight * constraint  # eq. 16
+        lee = text + self.options.constraint_weight * constraint  # eq. 16
+        return heads + lee / counted.sum(1).float().mean()  # for each word, or it would drown the heads
 
     def _teacher_forced(self, gates: Tensor, sentences: Tensor) -> Tensor:
         state, steps = self.justifier.first_state(gates), []
