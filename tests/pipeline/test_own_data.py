@@ -20,7 +20,9 @@ from xcad.lexicon import Lexicon
 from xcad_benchmarks.splits import held_out
 from xcad_training.datasets import load_samples, without_fold
 from xcad_training.findings import UNKNOWN, label_findings
+from xcad_training.fine_tuning import inherit
 from xcad_training.model import Model
+from xcad_training.recipe import parse_recipe
 from xcad_training.recipe_files import load_recipe
 from xcad_training.samples import Sample
 from xcad_training.train import train
@@ -107,6 +109,24 @@ def test_a_folder_for_each_class_is_split_as_the_csv_is(clinic, tmp_path):
             (folder / clutter).touch()
     assert sorted(listed(tmp_path)) == listed(clinic)
     assert len({(label, split) for _, label, _, split in listed(clinic)}) == 9
+
+
+def test_another_decoder_starts_from_the_parent_s_backbone_and_another_backbone_is_refused(bundle, caplog):
+    parent = Model.from_bundle(bundle)
+
+    def child(**changes):
+        recipe = parent.recipe.model_dump()
+        recipe["diagnosis"]["network"] |= changes
+        model = Model(parse_recipe(recipe, "the test"))
+        inherit(model, bundle)
+        return model.diagnosis
+
+    assert torch.equal(child().decoder.w_o.weight, parent.diagnosis.decoder.w_o.weight)
+    assert "learnt anew" not in caplog.text
+    assert torch.equal(child(hidden=8).encoder.backbone.conv1.weight, parent.diagnosis.encoder.backbone.conv1.weight)
+    assert "learnt anew" in caplog.text
+    with pytest.raises(DataError, match="leave `network` out"):
+        child(encoder="test_resnet")
 
 
 def with_splits(text):

@@ -56,6 +56,16 @@ def test_each_of_the_paper_s_encoders_trains_exports_and_passes_parity(data, tmp
     assert_runs_as_pytorch_does(export_bundle(checkpoint, data, tmp_path / "bundle"))
 
 
+@torch.no_grad()
+def test_dilation_fills_in_the_cells_between_those_of_the_strided_stage():
+    strided, dilated = (network(encoder="resnet18", dilated=each).encoder.backbone.eval() for each in (False, True))
+    for backbone in (strided, dilated):
+        torch.nn.init.ones_(backbone.layer4[1].bn2.weight)  # timm starts each block as the identity
+    pixels = torch.randn(1, 3, 64, 64)
+    assert torch.allclose(dilated(pixels)[1][..., ::2, ::2], strided(pixels)[1], atol=1e-4)
+    assert dilated(pixels)[1].shape[2:] == (4, 4)
+
+
 def test_two_folds_on_two_processes_with_every_other_option(command, data, tmp_path):
     data = shutil.copytree(data, tmp_path / "data")
     (data / "glove.txt").write_text("melanoma 1 2 3\n")

@@ -3,6 +3,7 @@
 from xcad.bundle import Bundle
 from xcad.errors import DataError
 from xcad.log import logger
+from xcad_training.diagnosis import DiagnosisNetwork
 from xcad_training.model import Model
 
 _FOR_EACH_NODE = ("decoder.embedding.weight", "decoder.w_o.weight", "decoder.w_o.bias")
@@ -11,17 +12,11 @@ _FOR_EACH_NODE = ("decoder.embedding.weight", "decoder.w_o.weight", "decoder.w_o
 def inherit(model: Model, bundle: Bundle) -> None:
     """Take the parent's diagnosis network, with what it knows of any node of the same code, and its data's terms."""
     parent = Model.from_bundle(bundle)
-    rows = {node.code: row for row, node in enumerate(parent.taxonomy.nodes)}
-    shared = {row: rows[node.code] for row, node in enumerate(model.taxonomy.nodes) if node.code in rows}
     for network in model.networks:
-        weights, fresh = parent.diagnosis.state_dict(), network.state_dict()
         try:
-            for name in _FOR_EACH_NODE:
-                fresh[name][list(shared)] = weights[name][list(shared.values())]
-                weights[name] = fresh[name]
-            network.load_state_dict(weights)
-        except RuntimeError as error:
-            raise DataError(f"the recipe's network is not that of {bundle.name}: leave `network` out") from error
+            _take_all(network, parent.diagnosis)
+        except RuntimeError:
+            _take_backbone(network, parent.diagnosis, bundle.name)
     model.lineage.parent = {"name": bundle.name, "version": bundle.version, "sha256": bundle.sha256}
     model.lineage.training_data += parent.lineage.training_data
     model.lineage.split_sha256 |= parent.lineage.split_sha256
@@ -29,3 +24,21 @@ def inherit(model: Model, bundle: Bundle) -> None:
     logger.warning(
         "This model starts from %s, so it inherits the licences of that model's data (%s).", bundle.name, terms
     )
+
+
+def _take_all(network: DiagnosisNetwork, parent: DiagnosisNetwork) -> None:
+    rows = {node.code: row for row, node in enumerate(parent.taxonomy.nodes)}
+    shared = {row: rows[node.code] for row, node in enumerate(network.taxonomy.nodes) if node.code in rows}
+    weights, fresh = parent.state_dict(), network.state_dict()
+    for name in _FOR_EACH_NODE:
+        fresh[name][list(shared)] = weights[name][list(shared.values())]
+        weights[name] = fresh[name]
+    network.load_state_dict(weights)
+
+
+def _take_backbone(network: DiagnosisNetwork, parent: DiagnosisNetwork, name: str) -> None:
+    try:
+        network.encoder.backbone.load_state_dict(parent.encoder.backbone.state_dict())
+    except RuntimeError as error:
+        raise DataError(f"the recipe's network is not that of {name}: leave `network` out") from error
+    logger.warning("The recipe's decoder is not that of %s, so it has to be learnt anew.", name)
