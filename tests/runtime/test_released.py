@@ -1,0 +1,31 @@
+"""Bundles that earlier releases wrote."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import xcad
+from xcad import known_answer
+from xcad.backends.selection import Request, open_backend
+from xcad.bundle import Bundle
+
+FORMAT_1 = Path(__file__).parents[1] / "released" / "format-1"
+
+
+def test_a_format_1_bundle_gives_the_result_that_its_release_gave(lesion):
+    expected = json.loads((FORMAT_1 / "result.json").read_text())
+    with xcad.Diagnoser(FORMAT_1 / "bundle", "cpu", "fp32") as diagnoser:
+        result = diagnoser.diagnose(lesion, channels="rgb", force=True).to_dict()
+    assert result.keys() >= expected.keys()
+    assert (result["sentence"], result["model"]) == (expected["sentence"], expected["model"])
+    assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=2e-3)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp32"])
+def test_a_format_1_bundle_gives_its_known_answer(precision):
+    bundle = Bundle(FORMAT_1 / "bundle")
+    assert bundle.manifest["format"] == 1
+    with closing(open_backend(bundle, Request("cpu", precision))) as backend:
+        assert known_answer.check(bundle, backend) <= known_answer.TOLERANCES[precision]
