@@ -66,6 +66,20 @@ def test_dilation_fills_in_the_cells_between_those_of_the_strided_stage():
     assert dilated(pixels)[1].shape[2:] == (4, 4)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("encoder", ["resnet18", "resnet18d"])
+def test_an_encoder_switches_between_its_strided_and_dilated_forms(encoder):
+    forms = {each: network(encoder=encoder, dilated=each).encoder.eval() for each in (False, True)}
+    torch.nn.init.ones_(forms[True].backbone.layer4[1].bn2.weight)
+    forms[False].load_state_dict(forms[True].state_dict())
+    pixels = torch.randint(256, (1, 64, 64, 3), dtype=torch.uint8)
+    expected = {each: form(pixels)[0] for each, form in forms.items()}
+    assert not torch.allclose(*expected.values())
+    for dilated in (False, True):
+        forms[True].dilate(dilated)
+        assert torch.equal(forms[True](pixels)[0], expected[dilated])
+
+
 def test_two_folds_on_two_processes_with_every_other_option(command, data, tmp_path):
     data = shutil.copytree(data, tmp_path / "data")
     (data / "glove.txt").write_text("melanoma 1 2 3\n")

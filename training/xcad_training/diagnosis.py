@@ -23,7 +23,7 @@ class Encoder(nn.Module):
 
     def __init__(self, options: DiagnosisNetworkOptions, pretrained: bool) -> None:
         super().__init__()
-        name, depth, self.inset = options.encoder, options.depth, options.inset
+        self._options, name, depth, self.inset = options, options.encoder, options.depth, options.inset
         extras: dict[str, Any] = {"drop_path_rate": options.drop_path} if options.drop_path else {}
         extras |= {"output_stride": options.stride} if options.dilated else {}
         stages, self.coarseness = (-2, -1) if options.stride == 16 else (-3, -2), 1 if options.dilated else 2
@@ -39,6 +39,20 @@ class Encoder(nn.Module):
             nn.Sequential(nn.Conv2d(channels, depth, 1, bias=False), nn.BatchNorm2d(depth))
             for channels in backbone.feature_info.channels()
         )
+
+    def dilate(self, dilated: bool) -> None:
+        """Strided, the last stage gives a quarter of the cells that it gives dilated, from the same weights."""
+        if dilated == (self.coarseness == 1):
+            return
+        with torch.device("meta"):
+            other = Encoder(self._options.model_copy(update={"dilated": dilated}), pretrained=False)
+        for name, wanted in other.backbone.named_modules():
+            own = self.backbone.get_submodule(name)
+            if isinstance(own, nn.Conv2d) and isinstance(wanted, nn.Conv2d):
+                own.stride, own.dilation, own.padding = wanted.stride, wanted.dilation, wanted.padding
+            elif isinstance(own, nn.AvgPool2d):  # in the shortcuts of ResNet-D
+                self.backbone.set_submodule(name, wanted)
+        self.coarseness = other.coarseness
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """uint8 [B, H, W, 3] to the descriptors x, [B, L, D], and a summary for the suitability check.

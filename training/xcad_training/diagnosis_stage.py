@@ -49,13 +49,22 @@ class DiagnosisTraining(ImageStage):
         early = self.recipe.diagnosis.early_sizes
         return min((size for size, end in early.items() if progress < end), default=self.recipe.size)
 
+    def _fit_encoder_to(self, size: int) -> None:
+        """Early sizes are there to save time, so they go without dilation too."""
+        self.network.encoder.dilate(self.recipe.diagnosis.network.dilated and size == self.recipe.size)
+
+    def on_train_end(self) -> None:
+        self._fit_encoder_to(self.recipe.size)
+
     def scores(self, pixels: Tensor) -> Tensor:
+        self._fit_encoder_to(pixels.shape[1])
         log_nodes: Tensor = self.network(pixels).log_nodes
         return log_nodes[:, self.network.taxonomy.leaves].exp()
 
     def loss(self, batch: Batch) -> Tensor:
         pixels, outlines, labels, sources, chosen = batch
         options, loss = self.recipe.diagnosis, torch.zeros((), device=self.device)
+        self._fit_encoder_to(pixels.shape[1])
         if self.distiller is None:
             diagnosis = self.network(pixels)
         else:
