@@ -10,14 +10,18 @@ from drawn_data import write_recipe
 import xcad
 from xcad.drawing import draw_lesion
 from xcad.errors import DataError
+from xcad.lexicon import Lexicon
 from xcad.taxonomy import Taxonomy
 from xcad_export.bundling import export_bundle
-from xcad_training.calibration import calibrate
+from xcad_training.calibration import calibrate, calibrate_findings
 from xcad_training.diagnosis import DiagnosisNetwork, Encoder
+from xcad_training.findings import UNKNOWN
 from xcad_training.glove import embed_names
+from xcad_training.grammar import Grammar
+from xcad_training.justifier import Justifier
 from xcad_training.losses import SiblingLoss, stray_attention
 from xcad_training.model import Model
-from xcad_training.recipe import DiagnosisNetworkOptions
+from xcad_training.recipe import DiagnosisNetworkOptions, JustifierOptions
 from xcad_training.recipe_files import load_recipe, load_taxonomy
 from xcad_training.storage import load_state
 from xcad_training.train import train
@@ -165,3 +169,24 @@ def test_calibration_undoes_overconfidence_and_a_bias():
     before = (scores() - truth).abs().mean()
     calibrate(model, model.decide(features).log_nodes, labels)
     assert (scores() - truth).abs().mean() < before / 4
+
+
+@torch.no_grad()
+def test_findings_become_as_sure_as_they_are_right_and_keep_their_values():
+    torch.manual_seed(0)
+    grammar = Grammar(Lexicon(load_recipe("dermoscopy").lexicon.model_dump()), TAXONOMY)
+    justifier = Justifier(JustifierOptions(), 16, 2, grammar).eval()
+    features, decisions = 20 * torch.randn(3000, 4, 16), torch.rand(3000, 7)
+
+    def scores():
+        return [logits.softmax(1) for logits in justifier.look(features, decisions).finding_logits]
+
+    truths = scores()
+    findings = torch.cat([torch.multinomial(truth, 1) for truth in truths], 1)
+    findings[::3, 0] = UNKNOWN
+    for parameter in justifier.finding_heads.parameters():
+        parameter[:4] *= 8  # the first two attributes only
+    calibrate_findings(justifier, features, decisions, findings)
+    for calibrated, truth in zip(scores(), truths, strict=True):
+        assert (calibrated - truth).abs().mean() < 0.02
+        assert torch.equal(calibrated.argmax(1), truth.argmax(1))

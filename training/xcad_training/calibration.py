@@ -1,15 +1,21 @@
-"""Calibrating each decision of the taxonomy on validation images, with the classes weighted equally."""
+"""Calibrating the taxonomy's decisions and the findings on validation images."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from xcad_training.diagnosis import DiagnosisNetwork
+from xcad_training.findings import UNKNOWN
+from xcad_training.justifier import Justifier
 
 _PRIOR_SPREAD = 0.5  # of a log temperature or a bias; it keeps a small validation set from moving them far
 
 
 def calibrate(network: DiagnosisNetwork, log_nodes: Tensor, labels: Tensor) -> None:
-    """Fit a temperature for each decision and a bias for each choice, and fold them into the output layer."""
+    """Fit a temperature for each decision and a bias for each choice, and fold them into the output layer.
+
+    The classes are weighted equally.
+    """
     taxonomy = network.taxonomy
     parents = torch.tensor([node.parent for node in taxonomy.nodes])
     siblings = parents[1:, None] == parents[1:]
@@ -34,3 +40,22 @@ def calibrate(network: DiagnosisNetwork, log_nodes: Tensor, labels: Tensor) -> N
         output, sharpness = network.decoder.w_o, log_sharpness[parents].exp().float()
         output.weight.mul_(sharpness[:, None])
         output.bias.mul_(sharpness).add_(biases.float())
+
+
+@torch.no_grad()
+def calibrate_findings(justifier: Justifier, features: Tensor, decisions: Tensor, findings: Tensor) -> None:
+    """Fold a temperature into each attribute's head, which leaves its choice as it is.
+
+    The heads learn from images that the diagnosis network knows by heart, so they are too sure of new ones.
+    """
+    batches = zip(torch.split(features, 64), torch.split(decisions, 64), strict=True)
+    seen = [justifier.eval().look(cells.float(), decided).finding_logits for cells, decided in batches]
+    heads, sizes, tried = justifier.finding_heads, justifier.attribute_sizes, torch.linspace(-4, 2, 121)
+    for index, true in enumerate(findings.T):
+        logits = torch.cat([batch[index] for batch in seen])
+        losses = [
+            functional.cross_entropy(logits * log.exp(), true, ignore_index=UNKNOWN, reduction="sum") for log in tried
+        ]
+        sharpness = tried[(torch.stack(losses) + tried.square() / (2 * _PRIOR_SPREAD**2)).argmin()].exp()
+        for parameter in (heads.weight, heads.bias):
+            torch.split(parameter, sizes)[index].mul_(sharpness)

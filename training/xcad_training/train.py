@@ -12,7 +12,7 @@ from xcad.errors import DataError
 from xcad.lexicon import Lexicon
 from xcad.log import logger
 from xcad.taxonomy import Taxonomy
-from xcad_training.calibration import calibrate
+from xcad_training.calibration import calibrate, calibrate_findings
 from xcad_training.datasets import describe_data, in_split, load_samples, split_digests, without_fold
 from xcad_training.findings import UNKNOWN, Findings, label_findings
 from xcad_training.fine_tuning import inherit
@@ -22,6 +22,7 @@ from xcad_training.justifier_data import make_examples, run_frozen
 from xcad_training.justifier_stage import JustifierTraining
 from xcad_training.lessons import Lessons
 from xcad_training.model import CHECKPOINT, Model
+from xcad_training.public_data import DATA_SETS
 from xcad_training.recipe import Recipe
 from xcad_training.samples import Sample
 from xcad_training.stage import ALONE, Cluster
@@ -99,7 +100,12 @@ def _start(recipe: Recipe, data: Path, samples: Sequence[Sample]) -> Model:
         inherit(model, parent)
     entries = (describe_data(name, samples) for name in recipe.data_sets)
     model.lineage.training_data += [entry for entry in entries if entry not in model.lineage.training_data]
-    model.lineage.split_sha256 |= split_digests(samples)
+    for name, digest in split_digests(samples).items():
+        if name in DATA_SETS and model.lineage.split_sha256.get(name, digest) != digest:
+            logger.warning(
+                "Warning: the parent learnt from another split of %s, so scores on it will be too high.", name
+            )
+        model.lineage.split_sha256[name] = digest
     return model
 
 
@@ -116,3 +122,4 @@ def _train_justifier(model: Model, findings: Findings, out: Path, frozen: str) -
     settings = model.recipe.model_dump(mode="json", include={"lexicon", "justifier"}, exclude_defaults=True)
     fingerprint = digest_of([frozen, settings, train_examples.choices.tolist()])
     JustifierTraining(model, train_examples, val_examples, fingerprint).fit(out / "resume-justifier.safetensors")
+    calibrate_findings(model.justifier, val_examples.features, val_examples.decisions, val_examples.findings)
