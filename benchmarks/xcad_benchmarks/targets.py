@@ -46,9 +46,11 @@ _TARGETS = {
 def targets_for(bundle: Bundle, data_set: str) -> Targets:
     """Empty for a vendor's model, even one that kept a shipped recipe's name."""
     public = all(entry["name"] in DATA_SETS for entry in bundle.manifest["training_data"])
-    if bundle.manifest["parent"] is not None or not public:
+    if not public or (bundle.name, data_set) not in _TARGETS:
         return Targets()
-    return _TARGETS.get((bundle.name, data_set), Targets())
+    if bundle.manifest["parent"] is not None and bundle.sha256 != Bundle(bundle.name).sha256:
+        return Targets()
+    return _TARGETS[bundle.name, data_set]
 
 
 def at_least(bound: float | None, figure: Figure) -> Figure:

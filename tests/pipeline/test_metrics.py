@@ -79,12 +79,13 @@ def test_every_code_of_the_suitability_check_is_counted():
     assert set(re.findall(r'Notice\(\s*"(\w+)"', source)) == REFUSALS | DOUBTS
 
 
-def test_a_vendor_s_model_has_no_targets():
+def test_a_vendor_s_model_has_no_targets(bundle):
     def targets(name="dermoscopy", data="ham10000", parent=None):
         manifest = {"training_data": [{"name": data}], "parent": parent}
-        return targets_for(SimpleNamespace(name=name, manifest=manifest), "ham10000")
+        return targets_for(SimpleNamespace(name=name, manifest=manifest, sha256="0"), "ham10000")
 
     assert (targets().balanced_accuracy, targets().floor) == (0.8, 0.7)
+    assert targets_for(bundle, "ham10000") == targets()
     assert targets(name="clinic") == targets(data="clinic.csv") == targets(parent={"name": "dermoscopy"}) == Targets()
 
 
