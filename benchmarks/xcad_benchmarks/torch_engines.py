@@ -11,7 +11,8 @@ from torch import Tensor
 
 from xcad.backends.engine_backend import EngineBackend
 from xcad.backends.protocol import BackendInfo, Program
-from xcad.bundle import Bundle
+from xcad.bundle import FORMAT, Bundle
+from xcad.errors import BackendError
 from xcad_export.graphs import Graph, split_model
 from xcad_training.model import Model
 
@@ -42,6 +43,8 @@ class TorchEngine:
 
 
 def open_torch_engines(bundle: Bundle) -> EngineBackend:
+    if bundle.manifest["format"] < FORMAT:
+        raise BackendError("the test engines have the newest format's tensors: export it again", "backend_unavailable")
     model = Model.from_bundle(bundle)
     graphs = split_model(model)
     backend = EngineBackend(BackendInfo("torch-test-engines", "fp32"))

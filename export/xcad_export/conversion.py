@@ -22,6 +22,7 @@ def convert(graph: Graph, inputs: Mapping[str, Tensor], weights: Mapping[str, St
         input_names=graph.inputs,
         output_names=graph.outputs,
         opset_version=OPSET,
+        custom_translation_table={torch.ops.aten.index_select.default: _gather},
         optimize=False,
         verbose=False,
     )
@@ -48,6 +49,11 @@ def convert(graph: Graph, inputs: Mapping[str, Tensor], weights: Mapping[str, St
         del part.metadata_props[:]  # stack traces, with the exporting machine's paths
     model.ir_version = IR_VERSION
     return model
+
+
+def _gather(source: Any, dim: int, index: Any) -> Any:
+    """PyTorch's own translation reshapes and casts the index first, and in a step each operator counts."""
+    return onnxscript.opset18.Gather(source, index, axis=dim)
 
 
 def _refer_to_file(graph: onnx.GraphProto, value: onnx.ValueInfoProto, place: Stored) -> None:

@@ -1,6 +1,7 @@
 """The model cut into four graphs. Whatever the precision inside, tensors cross in float32, int32 or uint8."""
 
 import inspect
+import math
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 from xcad.bundle import network_graphs
 from xcad_training.diagnosis import descend
 from xcad_training.model import Justification, Model
+
+WORDS_PER_CALL = 4
 
 
 class Graph(nn.Module):
@@ -63,15 +66,20 @@ class JustifyGraph(Graph):
 
 
 class SentenceStepGraph(Graph):
-    """`words` holds the sentence so far, newest word first, so that every step has the same shapes and places."""
+    """Says a few words, one after another: a call costs about as much as a word.
+
+    `words` holds the sentence so far, newest word first, so that every call has the same shapes and places.
+    """
 
     outputs = ("next_candidates", "next_words", "next_lstm")
 
     def forward(self, gates: Tensor, enabled: Tensor, candidates: Tensor, words: Tensor, lstm: Tensor) -> list[Tensor]:
-        newest, older = words[:1], words[:-1]
-        state = list(torch.split(lstm.to(self.dtype), [1] * 4))
-        word, candidates, state = self.model.speak(gates.to(self.dtype), enabled, candidates, newest, state)
-        return [candidates, torch.cat([word, older]), torch.cat(state).float()]
+        word, said = words.flatten()[:1], list[Tensor]()
+        gates, state = gates.to(self.dtype), list(torch.split(lstm.to(self.dtype), [1] * 4))
+        for _ in range(WORDS_PER_CALL):
+            word, candidates, state = self.model.speak(gates, enabled, candidates, word, state)
+            said.insert(0, word)
+        return [candidates, torch.cat([torch.cat(said)[None], words[:-1]]), torch.cat(state).float()]
 
 
 @torch.no_grad()
@@ -88,7 +96,9 @@ def split_model(model: Model) -> dict[str, tuple[Graph, dict[str, Tensor]]]:
         graphs |= zip(network_graphs(fold), (EncoderGraph(model, fold), TaxonomyStepGraph(model, fold)), strict=True)
     if model.justifies:
         graphs |= {"justify": JustifyGraph(model), "sentence_step": SentenceStepGraph(model)}
-        tensors["words"] = torch.zeros(model.grammar.steps, dtype=torch.int32)
+        tensors["words"] = torch.zeros(
+            math.ceil(model.grammar.steps / WORDS_PER_CALL), WORDS_PER_CALL, dtype=torch.int32
+        )
         tensors["lstm"] = torch.zeros(4, model.justifier.hidden)
     examples = {}
     for name, graph in graphs.items():

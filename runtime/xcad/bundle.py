@@ -15,7 +15,7 @@ from xcad.taxonomy import Taxonomy
 
 Precision = Literal["fp32", "fp16", "int8"]
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 GRAPHS = ("encoder", "taxonomy_step", "justify", "sentence_step")
 DEFAULT_MODEL = "dermoscopy"

@@ -135,7 +135,7 @@ class Decoder:
             return Call(graph, context | before, _as_next(after), stop=newest_word)
 
         steps = itertools.chain([step(state, even)], itertools.cycle([step(even, odd), step(odd, even)]))
-        self.calls += itertools.islice(steps, even["words"].shape[0])
+        self.calls += itertools.islice(steps, even["words"].shape[0])  # a row of words for each call
         self._words = even["words"], odd["words"]
 
     def __call__(self, pixels: Pixels) -> Outputs:
@@ -177,7 +177,7 @@ class Decoder:
         summary = self._verdicts[0].summary.view(results)[0]
         if not self._bundle.justifies:
             return Outputs.unjustified(summary, log_nodes, attention, self._bundle.taxonomy)
-        newest_first: list[list[int]] = [slot.view(results).tolist() for slot in self._words]
+        newest_first: list[list[int]] = [slot.view(results).ravel().tolist() for slot in self._words]
         ended = next((words for words in newest_first if words[0] == BOUNDARY), [])
         pointing, findings, choices = (slot.view(results)[0] for slot in self._justified.values())
         words = [word for word in reversed(ended) if word != BOUNDARY]

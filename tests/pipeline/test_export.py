@@ -8,12 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xcad.backends.onnx_runtime import import_onnxruntime
+from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
 from xcad_export.fitting import fit_threshold
 from xcad_export.graphs import split_model
 from xcad_export.parity import compare, run_on_cpu
 from xcad_export.quantisation import fused_operators
 from xcad_export.rounding import round_weights
+from xcad_export.strips import split_first_convolution
 from xcad_training.model import Model
 
 
@@ -23,17 +25,19 @@ def model(bundle):
 
 
 @torch.no_grad()
-def test_each_graph_agrees_with_pytorch_at_every_step(bundle, model, lesion):
+def test_each_graph_agrees_with_pytorch_at_every_step(lesion):
+    bundle = Bundle("breast-mass")
+    model = Model.from_bundle(bundle)
     graphs = {name: graph for name, (graph, _) in split_model(model).items()}
     sessions = {name: import_onnxruntime().InferenceSession(str(bundle.graph(name, "fp32"))) for name in graphs}
     tensors = {
         "pixels": bundle.preprocessing.apply(lesion)[None],
         "log_nodes": np.zeros((1, len(model.taxonomy.nodes)), np.float32),
-        "words": np.zeros(model.grammar.steps, np.int32),
+        "words": np.zeros(bundle.tensors["sentence_step"]["words"]["shape"], np.int32),
         "lstm": np.zeros((4, model.justifier.hidden), np.float32),
     }
     levels = [("taxonomy_step", vars(level)) for level in model.taxonomy.levels]
-    for name, tables in [("encoder", {}), *levels, ("justify", {}), *[("sentence_step", {})] * model.grammar.steps]:
+    for name, tables in [("encoder", {}), *levels, ("justify", {}), *[("sentence_step", {})] * len(tensors["words"])]:
         inputs = {key: (tensors | tables)[key] for key in graphs[name].inputs}
         expected = graphs[name](*map(torch.from_numpy, inputs.values()))
         for key, got, wanted in zip(graphs[name].outputs, sessions[name].run(None, inputs), expected, strict=True):
@@ -54,8 +58,9 @@ def test_no_activation_comes_near_fp16_s_limit_on_extreme_frames(bundle):
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d | torch.nn.BatchNorm2d | torch.nn.Linear):
             layer.register_forward_hook(lambda _, __, output: peaks.append(output.abs().max()))
-    chequered = (np.indices((224, 224, 3))[:2].sum(0) % 2 * 255).astype(np.uint8)
-    for frame in [chequered, *(np.full((224, 224, 3), colour, np.uint8) for colour in (0, 255, (255, 0, 0)))]:
+    shape = bundle.preprocessing.size, bundle.preprocessing.size, 3
+    chequered = (np.indices(shape)[:2].sum(0) % 2 * 255).astype(np.uint8)
+    for frame in [chequered, *(np.full(shape, colour, np.uint8) for colour in (0, 255, (255, 0, 0)))]:
         model.explain(frame)
     assert max(peaks) < 65504 / 10
 
@@ -66,6 +71,29 @@ def test_the_int8_encoder_is_fully_fused(bundle):
     convolutions = sum(node.op_type == "Conv" for node in onnx.load(path).graph.node)
     assert operators.count("QLinearConv") == convolutions > 0
     assert not {"Conv", "FusedConv", "Relu", "QuantizeLinear", "Cast"} & set(operators)
+
+
+@given(height=st.integers(8, 70), kernel=st.sampled_from([3, 4, 7]), stride=st.integers(1, 4), padded=st.booleans())
+def test_strips_leave_every_bit_as_it_was(height, kernel, stride, padded):
+    random, pad = np.random.default_rng(0), padded * (kernel // 2)
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["": 18]>
+        stem (uint8[1, 3, {height}, 9] pixels) => (uint8[1, 8, H, W] levels)
+        <float step = {{0.1}}, uint8 zero = {{114}}> {{
+            scaled = DequantizeLinear(pixels, step, zero)
+            filters = DequantizeLinear(weights, step)
+            sums = Conv<pads = [{pad}, {pad}, {pad}, {pad}], strides = [{stride}, {stride}]>(scaled, filters)
+            levels = QuantizeLinear(sums, step, zero)
+        }}""")
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(random.integers(-2, 3, (8, 3, kernel, kernel), np.int8), "weights")
+    )
+    pixels = {"pixels": random.integers(80, 150, (1, 3, height, 9), np.uint8)}
+    [whole] = import_onnxruntime().InferenceSession(model.SerializeToString()).run(None, pixels)
+    split_first_convolution(model)
+    [joined] = import_onnxruntime().InferenceSession(model.SerializeToString()).run(None, pixels)
+    assert np.array_equal(joined, whole) and whole.std() > 3
+    assert sum(node.op_type == "Conv" for node in model.graph.node) >= min(whole.shape[2], 5)
 
 
 def test_int8_weights_cannot_saturate_without_vnni(bundle):

@@ -119,6 +119,29 @@ def test_the_masks_allow_every_training_sentence(chosen, seed):
         assert int(word) == wanted
 
 
+def test_phrases_that_begin_alike_allow_the_true_sentences_and_no_others():
+    lexicon = {
+        "templates": ["a {edge} {diagnosis}", "a {hedge} {diagnosis}, {edge}"],
+        "wordings": {"hedge": ["very", "very very"]},
+        "attributes": {"edge": {"sharp": ["very sharp", "crisp"], "soft": ["very soft"]}},
+        "diagnoses": {"N0": ["very odd mole"], "N1": ["very odd wart"]},
+    }
+    grammar = Grammar(Lexicon(lexicon), Taxonomy(tree_of([[], []])))
+    masks, preferences = GrammarMasks(grammar), torch.eye(len(grammar.vocabulary))
+
+    def endings(enabled, candidates):
+        chosen = (masks.choose(logits[None], enabled, candidates) for logits in preferences)
+        for word, following in {int(word): following for word, following in chosen}.items():
+            yield from [[]] if word == BOUNDARY else ([word, *rest] for rest in endings(enabled, following))
+
+    said = endings(*masks.start(masks.facts(torch.tensor([[1, 0]]))))
+    assert {join_words(grammar.vocabulary[word] for word in words) for words in said} == {
+        "A very soft very odd mole",
+        "A very very odd mole, very soft",
+        "A very very very odd mole, very soft",
+    }
+
+
 def test_reading_back_tells_a_term_from_its_opposite():
     assert LEXICON.read_back("An asymmetric pattern; melanoma.") == {("symmetry", "asymmetric"), ("diagnosis", "MEL")}
     assert LEXICON.read_back("Overall symmetry and overall asymmetry") == {

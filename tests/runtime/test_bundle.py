@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xcad
-from xcad.bundle import Bundle
+from xcad.bundle import FORMAT, Bundle
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_a_changed_or_missing_file_is_named(copy, name):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format": 2}, "Upgrade xcad"), ({"thresholds": {"malignancy": 0.9}}, "edited")]
+    ("change", "message"), [({"format": FORMAT + 1}, "Upgrade xcad"), ({"thresholds": {"malignancy": 0.9}}, "edited")]
 )
 def test_a_newer_or_edited_manifest_is_refused(copy, bundle, change, message):
     (copy / "manifest.json").write_text(json.dumps(bundle.manifest | change))

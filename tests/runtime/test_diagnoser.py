@@ -37,7 +37,7 @@ def test_a_result_is_consistent_with_itself(diagnoser, bundle, seed, colour):
     second, best = sorted(scores.values())[-2:]
     assert ("close_call" in [w.code for w in result.warnings]) == (best - second < 0.15)
     for cells in [result.pointing, *(step.attention for step in result.path)]:
-        assert cells.shape == (14, 14)
+        assert cells.shape == (bundle.preprocessing.size // 16,) * 2 >= (14, 14)
         assert cells.sum() == pytest.approx(1, abs=1e-4)
     facts = {(finding.attribute, finding.value) for finding in result.findings} | {("diagnosis", result.diagnosis.code)}
     assert bundle.lexicon.read_back(result.sentence) == facts
@@ -74,10 +74,12 @@ def test_the_map_lands_on_an_off_centre_spot_in_every_orientation(diagnoser, ori
     exif, buffer = Image.Exif(), io.BytesIO()
     exif[ExifTags.Base.Orientation] = orientation
     Image.fromarray(frame).save(buffer, "JPEG", exif=exif, quality=95)
-    darkness = cv2.resize(255 - xcad.load_image(buffer.getvalue())[..., 1], (14, 14), interpolation=cv2.INTER_AREA)
+    attention = diagnoser.diagnose(buffer.getvalue(), force=True).path[-1].attention
+    green = xcad.load_image(buffer.getvalue())[..., 1]
+    darkness = cv2.resize(255 - green, attention.shape, interpolation=cv2.INTER_AREA)
     near_spot = cv2.dilate((darkness > darkness.mean() + 25).astype(np.uint8), np.ones((3, 3))) > 0
     assert near_spot.mean() < 0.25
-    assert diagnoser.diagnose(buffer.getvalue(), force=True).path[-1].attention[near_spot].sum() > 0.5
+    assert attention[near_spot].sum() > 0.5
 
 
 def test_a_large_jpeg_decoded_small_gives_the_full_decode_s_diagnosis(diagnoser, lesion):

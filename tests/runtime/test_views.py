@@ -8,8 +8,9 @@ FLIPS = [lambda grid: grid, np.fliplr, np.flipud, lambda grid: grid[::-1, ::-1]]
 
 
 @pytest.fixture(scope="module")
-def square():
-    return draw_lesion(size=(400, 300))[0][:224, :224]  # off centre, and not resized, so that flips are exact
+def square(bundle):
+    side = bundle.preprocessing.size
+    return draw_lesion(size=(400, 300))[0][:side, :side]  # off centre, and not resized, so that flips are exact
 
 
 def diagnose(image, views):

@@ -1,31 +1,20 @@
 """The sentences that a lexicon allows: as a source of training text, and as the decoder's masks."""
 
-import itertools
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from xcad.errors import DataError
 from xcad.lexicon import BOUNDARY, DIAGNOSIS, Lexicon, split_words
 from xcad.taxonomy import Taxonomy
-
-MAX_POSITIONS = 20_000
-
-_START, _END = 0, 1  # junctions
-
-
-class _Phrase(NamedTuple):
-    words: list[int]
-    fact: int | None  # what must hold for it to be said
+from xcad_training.automaton import Automaton, Phrase, Template
 
 
 class Grammar:
     """A fact is one value of one subject; subjects are the attributes, then the diagnosis.
 
-    The automaton has a position for each word of each phrase in each template, and a junction between a template's
-    slots. Whatever the facts, each slot has a phrase for them, so a decoder that follows it always reaches the end.
+    Whatever the facts, each slot has a phrase for them, so a decoder that follows the automaton always reaches the end.
     """
 
     def __init__(self, lexicon: Lexicon, taxonomy: Taxonomy) -> None:
@@ -35,7 +24,7 @@ class Grammar:
         self.vocabulary = [""]
         self._templates = [self._parse(lexicon, template) for template in lexicon.templates]
         self.steps = 1 + max(sum(max(len(p.words) for p in slot) for slot in slots) for slots in self._templates)
-        self._build_automaton()
+        self.automaton = Automaton(self._templates, len(self.facts))
 
     def compose(self, choices: Sequence[int], random: np.random.Generator) -> list[int]:
         """A random sentence that states one chosen value for each subject, padded to `steps` with BOUNDARY."""
@@ -49,44 +38,22 @@ class Grammar:
             words += fitting[random.integers(len(fitting))].words
         return words + [BOUNDARY] * (self.steps - len(words))
 
-    def _parse(self, lexicon: Lexicon, template: str) -> list[list[_Phrase]]:
+    def _parse(self, lexicon: Lexicon, template: str) -> Template:
         slots = []
         for index, part in enumerate(re.split(r"\{(.*?)\}", template)):
             if index % 2 and part in lexicon.subjects:
                 texts = [(text, value) for value, phrases in lexicon.subjects[part].items() for text in phrases]
-                slots.append([_Phrase(self._encode(text), self.facts.index((part, value))) for text, value in texts])
+                slots.append([Phrase(self._encode(text), self.facts.index((part, value))) for text, value in texts])
             elif index % 2:
-                slots.append([_Phrase(self._encode(text), None) for text in lexicon.wordings[part]])
+                slots.append([Phrase(self._encode(text), None) for text in lexicon.wordings[part]])
             elif part.strip():
-                slots.append([_Phrase(self._encode(part), None)])
+                slots.append([Phrase(self._encode(part), None)])
         return slots
 
     def _encode(self, text: str) -> list[int]:
         words = split_words(text)
         self.vocabulary += [word for word in dict.fromkeys(words) if word not in self.vocabulary]
         return [self.vocabulary.index(word) for word in words]
-
-    def _build_automaton(self) -> None:
-        # The first position is the boundary after the last word, which can only follow itself.
-        words, facts, follows, ends = [BOUNDARY], [len(self.facts)], [(True, _END)], [(0, _END)]
-        junctions = itertools.count(_END + 1)
-        for slots in self._templates:
-            between = [_START, *itertools.islice(junctions, len(slots) - 1), _END]
-            for slot, before, after in zip(slots, between, between[1:], strict=False):
-                for phrase in slot:
-                    follows += [(True, before)] + [(False, len(words) + i) for i in range(len(phrase.words) - 1)]
-                    words += phrase.words
-                    facts += [len(self.facts) if phrase.fact is None else phrase.fact] * len(phrase.words)
-                    ends.append((len(words) - 1, after))
-        if len(words) > MAX_POSITIONS:
-            raise DataError(f"the lexicon's templates spell out {len(words)} words; the limit is {MAX_POSITIONS}")
-        self.position_words = np.array(words, np.int32)
-        self.position_facts = np.array(facts, np.int32)  # one past the last fact: always true
-        # An index into the positions followed by the junctions.
-        self.predecessors = np.array([index + is_junction * len(words) for is_junction, index in follows], np.int32)
-        self.first = (self.predecessors == len(words) + _START).astype(np.float32)
-        self.ends = np.zeros((len(words), next(junctions)), np.float32)
-        self.ends[tuple(np.array(ends).T)] = 1
 
 
 def _check(lexicon: Lexicon, taxonomy: Taxonomy) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from xcad_training.grammar import Grammar
-from xcad_training.layers import LstmCell, masked
+from xcad_training.layers import LstmCell, penalty
 from xcad_training.recipe import JustifierOptions
 
 
@@ -42,9 +42,10 @@ class Justifier(nn.Module):
         channel_weights = self.embed_decision(decision.to(features.dtype)).sigmoid()[:, None]  # eq. 3
         embedded = features * channel_weights  # eq. 4
         pointing = self.point(self._as_grid(embedded)).flatten(1).float().softmax(-1)  # eq. 5, 6
-        refined = embedded * channel_weights * pointing.to(features.dtype)[..., None]  # eq. 7
+        weights, stressed = pointing.to(features.dtype), embedded * channel_weights
+        refined, total = stressed * weights[..., None], (weights[:, None] @ stressed)[:, 0]  # eq. 7
         # Cell by cell, eq. 7 is a 1/L share of eq. 8's sum. Its total gets a layer too, or the map would not learn.
-        parts = self.describe(self._as_grid(refined + embedded)).mean((2, 3)), self.describe_pointed(refined.sum(1))
+        parts = self.describe(self._as_grid(refined + embedded)).mean((2, 3)), self.describe_pointed(total)
         text_feature = self.dropout(torch.cat(parts, -1))  # eq. 8
         return Sight(
             pointing, text_feature, list(self.finding_heads(text_feature).float().split(self.attribute_sizes, -1))
@@ -74,20 +75,19 @@ def _convolve(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
 
 
 class GrammarMasks(nn.Module):
-    """Keeps one sentence inside the grammar. `candidates` marks the positions whose words may come next."""
+    """Keeps one sentence inside the grammar. `candidates` lists the automaton's edges that may come next."""
 
-    position_words: Tensor
-    position_facts: Tensor
-    predecessors: Tensor
     first: Tensor
-    ends: Tensor
+    successors: Tensor
+    words: Tensor
+    opened_by: Tensor
     fact_subjects: Tensor
     fact_values: Tensor
 
     def __init__(self, grammar: Grammar) -> None:
         super().__init__()
-        for name in ("position_words", "position_facts", "predecessors", "first", "ends"):
-            self.register_buffer(name, torch.from_numpy(getattr(grammar, name)), persistent=False)
+        for name, table in vars(grammar.automaton).items():
+            self.register_buffer(name, torch.from_numpy(table), persistent=False)
         pairs = [
             (subject, value) for subject, values in enumerate(grammar.values.values()) for value in range(len(values))
         ]
@@ -99,15 +99,14 @@ class GrammarMasks(nn.Module):
         return (choices.index_select(1, self.fact_subjects) == self.fact_values).float()
 
     def start(self, facts: Tensor) -> tuple[Tensor, Tensor]:
-        """The positions that contradict none of the facts, and the first candidates."""
-        enabled = torch.cat([facts, facts.new_ones(1, 1)], 1).index_select(1, self.position_facts)
-        return enabled, enabled * self.first.float()
+        """What to add to each edge's logit, so that none can win that contradicts the facts; the first candidates."""
+        holding = torch.cat([facts, facts.new_ones(1, 1)], 1)
+        one = holding[0, -1:]  # not a constant, which an engine can't have as an output
+        opening = (holding.to(self.opened_by.dtype) @ self.opened_by).float()  # Turing's engines have no fp32 product
+        return penalty(torch.minimum(opening, one)), self.first * one.int()
 
     def choose(self, logits: Tensor, enabled: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
         """The most probable of the allowed words, and the candidates after it."""
-        best = masked(logits.index_select(1, self.position_words), candidates).argmax(1).int()
-        word = self.position_words.index_select(0, best)
-        spoken = candidates * (self.position_words == word).float()
-        junctions = (spoken.to(self.ends.dtype) @ self.ends).float()  # TensorRT for RTX has no fp32 product on Turing
-        reached = torch.cat([spoken, junctions], 1).index_select(1, self.predecessors)
-        return word, torch.minimum(reached, enabled)
+        words = self.words.index_select(0, candidates)
+        best = (logits.index_select(1, words).float() + enabled.index_select(1, candidates)).argmax(1)
+        return words.index_select(0, best), self.successors.index_select(0, candidates.index_select(0, best)).flatten()

@@ -6,9 +6,13 @@ from torch import Tensor, nn
 _FORBIDDEN = -1e4  # exp() of it is 0, and it fits fp16 should a backend choose to compute there
 
 
+def penalty(allowed: Tensor) -> Tensor:
+    return (1 - allowed) * _FORBIDDEN
+
+
 def masked(logits: Tensor, allowed: Tensor) -> Tensor:
     """Float32 logits in which whatever `allowed` marks 0 can't win."""
-    return logits.float() + (1 - allowed) * _FORBIDDEN
+    return logits.float() + penalty(allowed)
 
 
 def log_softmax(logits: Tensor) -> Tensor:

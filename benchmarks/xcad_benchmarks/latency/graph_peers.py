@@ -72,11 +72,10 @@ def _decode(bundle: Bundle, run: Mapping[str, Runner], pixels: Pixels) -> Output
     )
     shapes = bundle.tensors["sentence_step"]
     words, lstm = np.zeros(shapes["words"]["shape"], np.int32), np.zeros(shapes["lstm"]["shape"], np.float32)
-    sentence = []
     for _ in range(len(words)):
         inputs = {"gates": gates, "enabled": enabled, "candidates": candidates, "words": words, "lstm": lstm}
         candidates, words, lstm = run["sentence_step"](inputs)
-        if words[0] == BOUNDARY:
+        if words.flat[0] == BOUNDARY:
             break
-        sentence.append(int(words[0]))
+    sentence = [word for word in reversed(words.ravel().tolist()) if word != BOUNDARY]
     return Outputs(summary, log_nodes[0], maps, pointing[0], findings[0], choices[0].tolist(), sentence)
