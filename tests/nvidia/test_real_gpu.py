@@ -9,6 +9,7 @@ import pytest
 import xcad
 from xcad import known_answer, machine
 from xcad.backends.selection import Request, open_backend
+from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(machine.gpu_name() is None, reason="no NVIDIA GPU")]
@@ -51,13 +52,14 @@ def test_four_threads_get_the_cpu_s_results(choice):
         assert result.probabilities == pytest.approx(reference.probabilities, abs=0.03)
 
 
-def test_pycuda_and_graph_capture_beside_a_host_that_uses_cuda(bundle, caplog):
+@pytest.mark.parametrize("model", ["dermoscopy", "breast-mass"])
+def test_pycuda_and_graph_capture_beside_a_host_that_uses_cuda(model, caplog):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA build of PyTorch")
     from xcad_benchmarks.torch_engines import open_torch_engines
 
-    hosts = torch.ones(1000, device="cuda")
+    bundle, hosts = Bundle(model), torch.ones(1000, device="cuda")
     with closing(or_skip(lambda: open_torch_engines(bundle))) as backend, ThreadPoolExecutor(1) as pool:
         assert pool.submit(known_answer.check, bundle, backend).result() <= known_answer.TOLERANCES["fp32"]
     assert "capture failed" not in caplog.text
