@@ -24,9 +24,10 @@ def model(bundle):
     return Model.from_bundle(bundle)
 
 
+@pytest.mark.parametrize("shipped", ["dermoscopy", "breast-mass"])
 @torch.no_grad()
-def test_each_graph_agrees_with_pytorch_at_every_step(lesion):
-    bundle = Bundle("breast-mass")
+def test_each_graph_agrees_with_pytorch_at_every_step(lesion, shipped):
+    bundle = Bundle(shipped)
     model = Model.from_bundle(bundle)
     graphs = {name: graph for name, (graph, _) in split_model(model).items()}
     sessions = {name: import_onnxruntime().InferenceSession(str(bundle.graph(name, "fp32"))) for name in graphs}
