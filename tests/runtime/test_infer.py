@@ -164,6 +164,14 @@ def test_views_reach_the_model(command, lesion_file):
     assert one["probabilities"] != four["probabilities"]
 
 
+@pytest.mark.parametrize(("threads", "images", "share"), [(1, 1, 1), (3, 1, 3), (3, 3, 1)])
+def test_opencv_gets_one_image_s_share_of_the_threads(lesion_file, threads, images, share):
+    report = "import atexit, cv2; atexit.register(lambda: print(cv2.getNumThreads()))"
+    arguments = [f"{report}; from xcad.commands.infer import main; main()", f"--threads={threads}"]
+    done = subprocess.run([sys.executable, "-c", *arguments, *[lesion_file] * images], capture_output=True, check=True)
+    assert int(done.stdout.split()[-1]) == share
+
+
 def test_a_plain_install_writes_the_picture_and_says_how_to_get_the_report(lesion_file, tmp_path):
     program = "import sys; sys.modules['jinja2'] = None; from xcad.commands.infer import main; main()"
     done = subprocess.run([sys.executable, "-c", program, ".", "--out", "out"], cwd=tmp_path, capture_output=True)

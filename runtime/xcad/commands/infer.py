@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
+import cv2
 import typer
 
 from xcad.backends.selection import BackendChoice, PrecisionChoice, default_threads
@@ -60,6 +61,7 @@ def infer(
         check_replaceable(csv, (job.path for job in jobs))
     threads = threads or default_threads()
     workers = max(min(threads, len(jobs)), 1)
+    cv2.setNumThreads(threads // workers)  # a setting of the whole process, so not the library's to change
     with ExitStack() as stack:
         diagnoser = Diagnoser(
             model, backend, precision, threads=threads, workers=workers, engines=engines, rebuild=rebuild, views=views

@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 from typing import Annotated
 
+import cv2
 import typer
 
-from xcad.backends.selection import BackendChoice, PrecisionChoice
+from xcad.backends.selection import BackendChoice, PrecisionChoice, default_threads
 from xcad.bundle import DEFAULT_MODEL
 from xcad.commands.common import EnginesOption, ModelOption, RebuildOption, ThreadsOption, complain, make_app, run
 from xcad.diagnoser import Diagnoser
@@ -48,6 +49,7 @@ def serve(
 
     access = Access({name.lower() for name in ("localhost", host, *(allow_host or ()))}, token)
     limits = Limits(max_upload, upload_timeout, queue)
+    cv2.setNumThreads(threads or default_threads())
     with (
         server.listen(host, port, has_token=token is not None) as listener,  # first: the model may take minutes
         Diagnoser(model, backend, precision, threads=threads, views=views, engines=engines, rebuild=rebuild) as loaded,
