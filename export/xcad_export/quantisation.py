@@ -16,7 +16,7 @@ from xcad.preprocessing import Pixels
 from xcad_export.calibration import Calibration
 from xcad_export.conversion import IR_VERSION, OPSET
 from xcad_export.rounding import round_weights
-from xcad_export.strips import split_first_convolution
+from xcad_export.unfolding import unfold_first_convolution
 from xcad_training.diagnosis import PIXEL_SCALE, PIXEL_ZERO
 
 ort = import_onnxruntime()
@@ -61,7 +61,7 @@ def quantise_encoder(source: Path, target: Path, images: Sequence[Pixels]) -> No
     )
     model = onnx.load(target)
     _feed_pixels_directly(model.graph, scaled_pixels)
-    split_first_convolution(model)
+    unfold_first_convolution(model)
     del model.graph.value_info[:], model.opset_import[:]
     model.opset_import.append(helper.make_opsetid("", OPSET))
     model.ir_version = IR_VERSION

@@ -15,7 +15,7 @@ from xcad_export.graphs import split_model
 from xcad_export.parity import compare, run_on_cpu
 from xcad_export.quantisation import fused_operators
 from xcad_export.rounding import round_weights
-from xcad_export.strips import split_first_convolution
+from xcad_export.unfolding import unfold_first_convolution
 from xcad_training.model import Model
 
 
@@ -74,12 +74,12 @@ def test_the_int8_encoder_is_fully_fused(bundle):
     assert not {"Conv", "FusedConv", "Relu", "QuantizeLinear", "Cast"} & set(operators)
 
 
-@given(height=st.integers(8, 70), kernel=st.sampled_from([3, 4, 7]), stride=st.integers(1, 4), padded=st.booleans())
-def test_strips_leave_every_bit_as_it_was(height, kernel, stride, padded):
+@given(width=st.integers(8, 70), kernel=st.sampled_from([3, 4, 7]), stride=st.integers(1, 4), padded=st.booleans())
+def test_unfolding_leaves_every_bit_as_it_was(width, kernel, stride, padded):
     random, pad = np.random.default_rng(0), padded * (kernel // 2)
     model = onnx.parser.parse_model(f"""
         <ir_version: 9, opset_import: ["": 18]>
-        stem (uint8[1, 3, {height}, 9] pixels) => (uint8[1, 8, H, W] levels)
+        stem (uint8[1, 3, 9, {width}] pixels) => (uint8[1, 8, H, W] levels)
         <float step = {{0.1}}, uint8 zero = {{114}}> {{
             scaled = DequantizeLinear(pixels, step, zero)
             filters = DequantizeLinear(weights, step)
@@ -89,12 +89,12 @@ def test_strips_leave_every_bit_as_it_was(height, kernel, stride, padded):
     model.graph.initializer.append(
         onnx.numpy_helper.from_array(random.integers(-2, 3, (8, 3, kernel, kernel), np.int8), "weights")
     )
-    pixels = {"pixels": random.integers(80, 150, (1, 3, height, 9), np.uint8)}
+    pixels = {"pixels": random.integers(80, 150, (1, 3, 9, width), np.uint8)}
     [whole] = import_onnxruntime().InferenceSession(model.SerializeToString()).run(None, pixels)
-    split_first_convolution(model)
-    [joined] = import_onnxruntime().InferenceSession(model.SerializeToString()).run(None, pixels)
-    assert np.array_equal(joined, whole) and whole.std() > 3
-    assert sum(node.op_type == "Conv" for node in model.graph.node) >= min(whole.shape[2], 5)
+    unfold_first_convolution(model)
+    [unfolded] = import_onnxruntime().InferenceSession(model.SerializeToString()).run(None, pixels)
+    assert np.array_equal(unfolded, whole) and whole.std() > 3
+    assert next(tensor for tensor in model.graph.initializer if tensor.name == "weights").dims[1] % 4 == 0
 
 
 def test_int8_weights_cannot_saturate_without_vnni(bundle):
