@@ -9,14 +9,16 @@ import pytest
 import xcad
 from xcad import known_answer
 from xcad.backends.selection import Request, open_backend
-from xcad.bundle import Bundle
+from xcad.bundle import FORMAT, Bundle
 
-FORMAT_1 = Path(__file__).parents[1] / "released" / "format-1"
+RELEASED = Path(__file__).parents[1] / "released"
+
+pytestmark = pytest.mark.parametrize("version", range(1, FORMAT + 1))
 
 
-def test_a_format_1_bundle_gives_the_result_that_its_release_gave(lesion):
-    expected = json.loads((FORMAT_1 / "result.json").read_text())
-    with xcad.Diagnoser(FORMAT_1 / "bundle", "cpu", "fp32") as diagnoser:
+def test_a_bundle_gives_the_result_that_its_release_gave(lesion, version):
+    expected = json.loads((RELEASED / f"format-{version}" / "result.json").read_text())
+    with xcad.Diagnoser(RELEASED / f"format-{version}" / "bundle", "cpu", "fp32") as diagnoser:
         result = diagnoser.diagnose(lesion, channels="rgb", force=True).to_dict()
     assert result.keys() >= expected.keys()
     assert (result["sentence"], result["model"]) == (expected["sentence"], expected["model"])
@@ -24,8 +26,8 @@ def test_a_format_1_bundle_gives_the_result_that_its_release_gave(lesion):
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp32"])
-def test_a_format_1_bundle_gives_its_known_answer(precision):
-    bundle = Bundle(FORMAT_1 / "bundle")
-    assert bundle.manifest["format"] == 1
+def test_a_bundle_gives_its_known_answer(precision, version):
+    bundle = Bundle(RELEASED / f"format-{version}" / "bundle")
+    assert bundle.manifest["format"] == version
     with closing(open_backend(bundle, Request("cpu", precision))) as backend:
         assert known_answer.check(bundle, backend) <= known_answer.TOLERANCES[precision]
