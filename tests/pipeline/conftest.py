@@ -16,7 +16,8 @@ def recipe(tmp_path_factory):
 def trained(command, data, recipe, tmp_path_factory):
     """The folder of a tiny model, trained by xcad-train on drawn lesions."""
     out = tmp_path_factory.mktemp("run")
-    assert "Epoch" in command("xcad-train", recipe, "--data", data, "--out", out).stdout
+    done = command("xcad-train", recipe, "--data", data, "--out", out)
+    assert "Round 2 of 2: loss" in done.stderr and "val_auc" in done.stderr and "it/s" not in done.stderr + done.stdout
     return out
 
 

@@ -59,7 +59,7 @@ def run_frozen(network: Model | DiagnosisNetwork, pixels: Pixels, purpose: str) 
     """Batch after batch of features and probabilities, on the CPU."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     network.eval().to(device)
-    for batch in tqdm(torch.split(torch.from_numpy(pixels), _BATCH), purpose):
+    for batch in tqdm(torch.split(torch.from_numpy(pixels), _BATCH), purpose, disable=None):
         with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled=has_fast_bf16()):
             features, log_nodes, attention, *_ = network(batch.to(device))
         yield Diagnosis(features.cpu(), log_nodes.cpu(), attention.cpu(), [])

@@ -1,6 +1,7 @@
 """One stage of training under Lightning: the schedule, the random draws, and resuming."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from xcad.errors import DataError
+from xcad.log import logger
 from xcad_training.recipe import Schedule
 from xcad_training.storage import load_state, save_state
 
@@ -110,6 +112,7 @@ class Stage(LightningModule):
         resuming = resume_file.exists()
         if resuming and load_state(resume_file).get("fingerprint") != self.fingerprint:
             raise DataError(f"{resume_file} is from another recipe or other data: choose a new --out, or delete it")
+        on_terminal = sys.stdout.isatty()
         trainer = Trainer(
             max_epochs=self.schedule.rounds,
             check_val_every_n_epoch=min(self.schedule.validate_every, self.schedule.rounds),
@@ -119,7 +122,8 @@ class Stage(LightningModule):
             use_distributed_sampler=False,
             precision="bf16-mixed" if has_fast_bf16() else "32-true",
             plugins=[_SafetensorsIO()],
-            callbacks=[TQDMProgressBar(), _SaveEachRound(resume_file)],
+            callbacks=[TQDMProgressBar() if on_terminal else _LineEachRound(), _SaveEachRound(resume_file)],
+            enable_progress_bar=on_terminal,
             logger=False,
             enable_checkpointing=False,
             enable_model_summary=False,
@@ -147,6 +151,15 @@ class _Round(Dataset[Batch]):
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self._draw, range(self._steps))
+
+
+class _LineEachRound(Callback):
+    """For a log file, which a progress bar would flood."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            figures = ", ".join(f"{name} {value:.3f}" for name, value in trainer.progress_bar_metrics.items())
+            logger.info("Round %d of %d: %s", trainer.current_epoch + 1, trainer.max_epochs, figures)
 
 
 class _SaveEachRound(Callback):

@@ -75,7 +75,7 @@ def _label(recipe: Recipe, samples: Sequence[Sample]) -> Findings:
     if recipe.lexicon is None:
         return {}
     learning = [sample for sample in samples if sample.split in _LEARNING_SPLITS]
-    findings = label_findings(tqdm(learning, "Labelling findings"), Lexicon(recipe.lexicon.model_dump()))
+    findings = label_findings(tqdm(learning, "Labelling findings", disable=None), Lexicon(recipe.lexicon.model_dump()))
     if not findings:
         logger.warning("Warning: no image has an outline or a label for a finding, so this model gets no sentence.")
         return {}
