@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from xcad.errors import DataError
-from xcad_training.diagnosis import DiagnosisNetwork
+from xcad_training.consistency import disagreement, in_views
+from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork
 from xcad_training.distillation import Distiller
 from xcad_training.image_stage import ImageStage
 from xcad_training.images import Images
@@ -62,21 +63,28 @@ class DiagnosisTraining(ImageStage):
         return log_nodes[:, self.network.taxonomy.leaves].exp()
 
     def loss(self, batch: Batch) -> Tensor:
-        pixels, outlines, labels, sources, chosen = batch
-        options, loss = self.recipe.diagnosis, torch.zeros((), device=self.device)
+        pixels, options = batch[0], self.recipe.diagnosis
         self._fit_encoder_to(pixels.shape[1])
-        if self.distiller is None:
-            diagnosis = self.network(pixels)
-        else:
+        if self.distiller is not None:
             shown, labelled = self.distiller.show(pixels)
-            diagnosis = self.network(shown)
-            loss = self.distiller(shown, diagnosis.features, diagnosis.log_nodes[:, self.network.taxonomy.leaves])
-            diagnosis = diagnosis.first(labelled)
-            outlines, labels, sources, chosen = (each[:labelled] for each in batch[1:])
-        loss = loss + self.criterion(diagnosis, labels, sources)
+        else:
+            shown, labelled = in_views(pixels, 2) if options.consistency_weight else pixels, len(pixels)
+        diagnosis = self.network(shown)
+        log_leaves = diagnosis.log_nodes[:, self.network.taxonomy.leaves]
+        loss = self._loss_on_labels(diagnosis.first(labelled), *(each[:labelled] for each in batch[1:]))
+        if self.distiller is not None:
+            loss = loss + self.distiller(shown, diagnosis.features, log_leaves)
+        if options.consistency_weight:
+            loss = loss + options.consistency_weight * disagreement(log_leaves, len(shown) // len(pixels))
+        return loss
+
+    def _loss_on_labels(
+        self, diagnosis: Diagnosis, outlines: Tensor, labels: Tensor, sources: Tensor, chosen: Tensor
+    ) -> Tensor:
+        options = self.recipe.diagnosis
+        loss: Tensor = self.criterion(diagnosis, labels, sources)
         if self.findings is not None:
             attended = (diagnosis.attention[:, 0, :1] @ diagnosis.features)[:, 0]
             logits = list(self.finding_heads(attended).float().split(self.finding_sizes, -1))
             loss = loss + options.findings_weight * findings_loss(logits, self.findings[chosen.cpu()].to(self.device))
-        total: Tensor = loss + options.outline_weight * stray_attention(diagnosis.attention, outlines)
-        return total
+        return loss + options.outline_weight * stray_attention(diagnosis.attention, outlines)

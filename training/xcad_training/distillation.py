@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xcad_training.consistency import in_views
 from xcad_training.recipe import Distillation
 from xcad_training.stage import has_fast_bf16
 from xcad_training.teacher import Teacher
@@ -38,9 +39,7 @@ class Distiller(nn.Module):
         pictures = pixels.float()
         weights = torch.rand(len(pixels) - pure, 1, 1, 1, device=pixels.device) / 2
         pictures[pure:] = pictures[pure:].lerp(pictures.roll(1, 0)[pure:], weights)
-        others = (torch.randperm(7)[: self.views - 1] + 1).tolist()
-        views = [(pictures.flip(2) if view >= 4 else pictures).rot90(view, (1, 2)) for view in (0, *others)]
-        return torch.cat(views), pure
+        return in_views(pictures, self.views), pure
 
     def forward(self, shown: Tensor, features: Tensor, log_leaves: Tensor) -> Tensor:
         options, side = self.options, math.isqrt(features.shape[1])

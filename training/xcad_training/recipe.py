@@ -105,6 +105,7 @@ class DiagnosisStage(Schedule):
     balance: Literal["leaves", "sources", "siblings"] = "leaves"  # leaves within each source; siblings is eq. 9
     distillation: Distillation | None = None
     hierarchical_weight: NonNegativeFloat = 1.0
+    consistency_weight: NonNegativeFloat = 0.0  # of a loss on how two views of a picture differ; it doubles the work
     findings_weight: NonNegativeFloat = 0.0  # of a loss that has the features predict the findings too
     outline_weight: NonNegativeFloat = 0.0  # of a loss on attention that falls outside the lesion's outline
 
