@@ -128,6 +128,14 @@ def test_an_interrupted_run_resumes_to_the_same_weights(data, recipe, tmp_path, 
         train(load_recipe(write_recipe(tmp_path / "other.yaml", seed=1)), data, tmp_path / "broken")
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_the_log_gives_validation_figures_only_for_the_rounds_that_have_them(data, recipe, tmp_path, caplog):
+    caplog.set_level("INFO", "xcad")
+    stage = load_recipe(recipe).diagnosis.model_dump() | {"rounds": 3, "steps_per_round": 1, "validate_every": 2}
+    train(load_recipe(write_recipe(tmp_path / "recipe.yaml", diagnosis=stage, lexicon=None)), data, tmp_path)
+    assert ["val_auc" in line for line in caplog.messages if line.startswith("Round")] == [False, True, False]
+
+
 def test_training_and_inference_see_the_same_tensor(data, exported, tmp_path):
     stripes = draw_lesion(size=(3000, 2000))[0]
     stripes[:, ::2] //= 2

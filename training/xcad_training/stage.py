@@ -157,9 +157,11 @@ class _LineEachRound(Callback):
     """For a log file, which a progress bar would flood."""
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        done, metrics = trainer.current_epoch + 1, trainer.progress_bar_metrics
+        validated = done % (trainer.check_val_every_n_epoch or 1) == 0  # else its figures are an earlier round's
         if trainer.is_global_zero:
-            figures = ", ".join(f"{name} {value:.3f}" for name, value in trainer.progress_bar_metrics.items())
-            logger.info("Round %d of %d: %s", trainer.current_epoch + 1, trainer.max_epochs, figures)
+            figures = ", ".join(f"{name} {metrics[name]:.3f}" for name in (metrics if validated else ["loss"]))
+            logger.info("Round %d of %d: %s", done, trainer.max_epochs, figures)
 
 
 class _SaveEachRound(Callback):
