@@ -41,8 +41,15 @@ def make_examples(model: Model, labelled: dict[Sample, list[int]], cache: Path, 
     random, findings = np.random.default_rng(model.recipe.seed), torch.tensor(list(labelled.values()))
     any_value = torch.from_numpy(random.integers(model.justifier.attribute_sizes, size=findings.shape))
     choices = torch.cat([findings.where(findings != UNKNOWN, any_value), state["decisions"].argmax(1, keepdim=True)], 1)
-    sentences = [[model.grammar.compose(row, random) for _ in range(SENTENCES_PER_IMAGE)] for row in choices.tolist()]
+    sentences = [[_compose(model, row, random) for _ in range(SENTENCES_PER_IMAGE)] for row in choices.tolist()]
     return Examples(state["features"], state["decisions"], findings, choices, torch.tensor(sentences))
+
+
+def _compose(model: Model, choices: list[int], random: np.random.Generator) -> list[int]:
+    recipe = model.recipe
+    if recipe.justifier is not None and recipe.justifier.fixed_wording:
+        random = np.random.default_rng([recipe.seed, *choices])
+    return model.grammar.compose(choices, random)
 
 
 def _cache(model: Model, samples: Sequence[Sample]) -> dict[str, Tensor]:

@@ -122,6 +122,7 @@ class JustifierStage(Schedule):
     learning_rate: PositiveFloat = 3e-3
     constraint_weight: NonNegativeFloat = 2.0  # α of Lee's eq. 16
     classifier_steps: PositiveInt = 300
+    fixed_wording: bool = False  # one sentence for each set of findings, so that synonyms don't tie
 
 
 class Recipe(_Section):
