@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from xcad import known_answer, load_image
 from xcad.backends.onnx_runtime import import_onnxruntime
 from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
@@ -51,6 +52,17 @@ def test_the_decoding_loop_equals_eager_pytorch(bundle, model):
     difference = compare(list(map(model.explain, images)), run_on_cpu(bundle, "fp32", images), model.taxonomy)
     assert max(difference.probabilities, difference.maps) < 1e-4
     assert difference.same_sentence == difference.same_diagnosis == 1
+
+
+@pytest.mark.parametrize("shipped", ["dermoscopy", "breast-mass"])
+@torch.no_grad()
+def test_no_word_of_the_known_answer_is_within_fp16_s_rounding_of_another(shipped):
+    bundle = Bundle(shipped)
+    model, picture = Model.from_bundle(bundle), load_image(bundle.file(known_answer.PICTURE))
+    torch.manual_seed(0)
+    # An fp16 logit near 10 moves in steps of 0.008, and each device rounds its own way.
+    model.justifier.predict.register_forward_hook(lambda _, __, logits: logits + 0.05 * torch.rand_like(logits))
+    assert all(model.explain(picture).words == bundle.manifest["known_answers"]["fp16"]["words"] for _ in range(4))
 
 
 @torch.no_grad()
