@@ -20,6 +20,14 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """One worker takes a whole file, and one takes every test of the tiny model, so that it is trained once."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            item.add_marker(pytest.mark.xdist_group("tiny" if "trained" in item.fixturenames else item.path.name))
+
+
 @pytest.fixture(scope="session")
 def command():
     """Runs one of the installed commands, which must never show a traceback."""

@@ -16,6 +16,6 @@ def in_views(pictures: Tensor, views: int) -> Tensor:
 
 def disagreement(log_leaves: Tensor, views: int) -> Tensor:
     """The Jensen-Shannon divergence between each picture's views, as in AugMix (Hendrycks et al. 2020)."""
-    softened = (log_leaves.unflatten(0, (views, -1)) / _TEMPERATURE).log_softmax(-1)
+    softened = (torch.unflatten(log_leaves, 0, (views, -1)) / _TEMPERATURE).log_softmax(-1)
     mean = softened.logsumexp(0) - math.log(views)
     return _TEMPERATURE**2 * (softened.exp() * (softened - mean)).sum(-1).mean()
