@@ -20,6 +20,7 @@ from xcad_export.conversion import convert, describe_tensors, weight_files
 from xcad_export.fitting import fit_threshold, store_known_answer
 from xcad_export.graphs import split_model
 from xcad_export.parity import compare, leaf_scores, run_on_cpu
+from xcad_export.phrasing import whole_sentence_graph
 from xcad_export.quantisation import quantise_encoder
 from xcad_export.suitability import fit_suitability
 from xcad_export.weights import DECODERS_FILE, ENCODER_FILE, write_weights
@@ -102,6 +103,11 @@ def _write_graphs(model: Model, folder: Path, calibration: Sequence[Pixels]) -> 
             entry["files"][precision] = [file, *weight_files(converted)]
     for entry in entries.values():
         entry["files"]["int8"] = entry["files"]["fp32"]
+    if model.justifies:
+        entry, file = entries["sentence_step"], "sentence_step.int8.onnx"
+        whole = whole_sentence_graph(model, entry["tensors"]["words"]["shape"], weights)
+        (folder / file).write_bytes(whole.SerializeToString())
+        entry["files"]["int8"] = [file, *weight_files(whole)]
     logger.info("Calibrating the INT8 encoder on %d training images", len(calibration))
     for name, _ in map(network_graphs, range(model.recipe.folds)):
         quantise_encoder(folder / f"{name}.fp32.onnx", folder / f"{name}.int8.onnx", calibration)

@@ -39,7 +39,7 @@ def convert(graph: Graph, inputs: Mapping[str, Tensor], weights: Mapping[str, St
     used = {name for node in model.graph.node for name in node.input}
     for value in model.graph.input[len(inputs) :]:
         if value.name in used:
-            _refer_to_file(model.graph, value, stored[value.name])
+            attach_weights(model.graph, value, stored[value.name])
     del model.graph.input[len(inputs) :]
 
     del model.graph.value_info[:]
@@ -56,7 +56,7 @@ def _gather(source: Any, dim: int, index: Any) -> Any:
     return onnxscript.opset18.Gather(source, index, axis=dim)
 
 
-def _refer_to_file(graph: onnx.GraphProto, value: onnx.ValueInfoProto, place: Stored) -> None:
+def attach_weights(graph: onnx.GraphProto, value: onnx.ValueInfoProto, place: Stored) -> None:
     tensor = TensorProto(
         name=value.name, data_type=TensorProto.FLOAT16, dims=_shape(value), data_location=TensorProto.EXTERNAL
     )

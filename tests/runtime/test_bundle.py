@@ -24,7 +24,7 @@ def test_an_unknown_model_lists_the_shipped_ones():
         xcad.Diagnoser("dermatology")
 
 
-@pytest.mark.parametrize("name", ["encoder.int8.onnx", "decoders.safetensors", "sentence_step.fp32.onnx"])
+@pytest.mark.parametrize("name", ["encoder.int8.onnx", "decoders.safetensors", "sentence_step.int8.onnx"])
 def test_a_changed_or_missing_file_is_named(copy, name):
     content = bytearray((copy / name).read_bytes())
     content[-100] ^= 1

@@ -40,9 +40,10 @@ def openvino(bundle: Bundle, threads: int, precision: Precision) -> Contender:
     from openvino import Core
 
     core = Core()
+    # OpenVINO can't compile the sentence step that loops, which has no INT8 arithmetic either.
+    paths = {name: bundle.graph(name, "fp32" if name == "sentence_step" else precision) for name in bundle.graphs}
     compiled = {
-        name: core.compile_model(bundle.graph(name, precision), "CPU", {"INFERENCE_NUM_THREADS": threads})
-        for name in bundle.graphs
+        name: core.compile_model(path, "CPU", {"INFERENCE_NUM_THREADS": threads}) for name, path in paths.items()
     }
     runners = {name: lambda inputs, model=model: model(inputs).to_tuple() for name, model in compiled.items()}
     return peer(
