@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -189,5 +190,5 @@ def _attention(verdict: _Verdict, results: Bytes) -> Floats:
 
 
 def _check_finite(values: Floats) -> None:
-    if not np.isfinite(values).all():
+    if not cv2.checkRange(values)[0]:
         raise BackendError("the model gave a non-finite output for this image; try precision fp32", "non_finite")

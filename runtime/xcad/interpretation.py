@@ -51,9 +51,9 @@ def _interpret(bundle: Bundle, outputs: Outputs, backend: BackendInfo) -> Result
 
     malignancy, warnings = None, []
     if bundle.threshold is not None:
-        score = min(sum(p for p, malignant in zip(leaves, taxonomy.malignant, strict=True) if malignant), 1.0)
+        score = min(sum(own[leaf] for leaf in taxonomy.leaves if taxonomy.nodes[leaf].malignant), 1.0)
         malignancy = Malignancy(score, bundle.threshold, score >= bundle.threshold)
-        if malignancy.flagged != taxonomy.malignant[best]:
+        if malignancy.flagged != taxonomy.nodes[taxonomy.leaves[best]].malignant:
             warnings.append(_FLAGGED_BENIGN if malignancy.flagged else _UNFLAGGED_MALIGNANT)
     second = sorted(taxonomy.leaves, key=own.__getitem__)[-2]
     if leaves[best] - own[second] < CLOSE_CALL:
@@ -85,8 +85,8 @@ def _step(bundle: Bundle, outputs: Outputs, own: list[float], index: int) -> Ste
 
 
 def _findings(bundle: Bundle, outputs: Outputs) -> tuple[Finding, ...]:
-    findings, start = [], 0
+    findings, start, probabilities = [], 0, outputs.findings.tolist()
     for (attribute, values), choice in zip(bundle.lexicon.attributes.items(), outputs.choices, strict=False):
-        findings.append(Finding(attribute, list(values)[choice], float(outputs.findings[start + choice])))
+        findings.append(Finding(attribute, list(values)[choice], probabilities[start + choice]))
         start += len(values)
     return tuple(findings)

@@ -35,7 +35,7 @@ def split_words(text: str) -> list[str]:
 
 
 def join_words(words: Iterable[str]) -> str:
-    text = re.sub(r" (?=[,;:.])", "", " ".join(words))
+    text = " ".join(words).replace(" ,", ",").replace(" ;", ";").replace(" :", ":").replace(" .", ".")
     return text[:1].upper() + text[1:]
 
 

@@ -1,5 +1,6 @@
 """Whether a picture is one that the model can judge."""
 
+import math
 from typing import NamedTuple
 
 import cv2
@@ -52,8 +53,7 @@ def tamed(summary: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def distance(whitening: NDArray[np.float32], summary: NDArray[np.float32]) -> float:
     """Mahalanobis's, from the training images. einsum, since a product would wake BLAS's threads."""
-    white = np.einsum("ij,j", whitening[1:], tamed(summary) - whitening[0])
-    return float(np.sqrt(np.einsum("i,i", white, white)))
+    return cv2.norm(np.einsum("ij,j", whitening[1:], tamed(summary) - whitening[0]))
 
 
 def objection(image: Pixels, prepared: Pixels) -> Notice | None:
@@ -61,11 +61,16 @@ def objection(image: Pixels, prepared: Pixels) -> Notice | None:
     height, width = image.shape[:2]
     if min(height, width) < MIN_SIDE:
         return Notice("too_small", f"The picture has {width}×{height} pixels; each side needs at least {MIN_SIDE}.")
-    channels = cv2.resize(prepared, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA).reshape(-1, 3).T.copy()
-    brightest = channels.max(axis=1)
-    if brightest.max() < _MIN_BRIGHTEST or (brightest - channels.min(axis=1)).max() < _MIN_RANGE:
+    middle = prepared[len(prepared) // 2 :][: math.ceil(len(prepared) / _THUMBNAIL)]
+    if _is_blank(middle, rows=1) and _is_blank(prepared, _THUMBNAIL):  # the thumbnail's middle row mostly settles it
         return Notice("blank", "The frame is blank or nearly black. Check the light and the lens, and take it again.")
     return None
+
+
+def _is_blank(image: Pixels, rows: int) -> bool:
+    levels = cv2.resize(image, (_THUMBNAIL, rows), interpolation=cv2.INTER_AREA).tobytes()
+    channels = [levels[first::3] for first in range(3)]
+    return max(levels) < _MIN_BRIGHTEST or all(max(channel) - min(channel) < _MIN_RANGE for channel in channels)
 
 
 class Suitability:

@@ -110,6 +110,14 @@ def test_an_empty_frame_gets_no_diagnosis_unless_forced(diagnoser, frame, code):
     assert (forced.status, forced.warnings[0].code) == ("ok", code)
 
 
+@pytest.mark.parametrize("top", [0, 200, 225, 420])
+def test_a_spot_at_any_height_makes_a_frame_not_blank(diagnoser, top):
+    frame = np.full((450, 600, 3), (220, 180, 160), np.uint8)
+    frame[top : top + 20, 100:140] = (90, 50, 40)
+    result = diagnoser.diagnose(frame, channels="rgb", force=True)
+    assert "blank" not in [warning.code for warning in result.warnings]
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_threads_get_the_results_that_one_thread_gets(diagnoser, workers):
     images = [draw_lesion(seed, (160, 120))[0] for seed in range(12)]

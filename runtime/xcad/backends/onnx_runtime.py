@@ -16,7 +16,6 @@ from xcad.errors import BackendError, XcadError
 INSTALL_GPU = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
 
 _CUDA = "CUDAExecutionProvider"
-_USEFUL_THREADS = {"taxonomy_step": 1, "justify": 1, "sentence_step": 1}  # more would take longer to wake than to help
 _FATAL_ONLY = 4  # errors reach us as exceptions, and the library never prints
 
 
@@ -54,7 +53,10 @@ class _Sessions:
             for graph in bundle.graphs:
                 options = self._ort.SessionOptions()
                 options.log_severity_level = _FATAL_ONLY
-                options.intra_op_num_threads = min(threads, _USEFUL_THREADS.get(graph, threads))
+                # In a small graph, more threads take longer to wake than to help, and an arena is slower than malloc.
+                small = graph not in dict(bundle.networks)
+                options.intra_op_num_threads = 1 if small else threads
+                options.enable_cpu_mem_arena = not small
                 options.add_session_config_entry("session.force_spinning_stop", "1")  # a pool sleeps once its run ends
                 self._sessions[graph] = self._ort.InferenceSession(
                     str(bundle.graph(graph, precision)), options, providers, enable_fallback=False
