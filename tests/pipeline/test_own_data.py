@@ -123,8 +123,9 @@ def test_another_decoder_starts_from_the_parent_s_backbone_and_another_backbone_
 
     assert torch.equal(child().decoder.w_o.weight, parent.diagnosis.decoder.w_o.weight)
     assert "learnt anew" not in caplog.text
-    assert torch.equal(child(hidden=8).encoder.backbone.conv1.weight, parent.diagnosis.encoder.backbone.conv1.weight)
+    assert torch.equal(child(depth=8).encoder.backbone.conv1.weight, parent.diagnosis.encoder.backbone.conv1.weight)
     assert "learnt anew" in caplog.text
+    assert torch.equal(child(hidden=8).encoder.fine[0].weight, parent.diagnosis.encoder.fine[0].weight)
     with pytest.raises(DataError, match="leave `network` out"):
         child(encoder="test_resnet")
 

@@ -16,7 +16,7 @@ def inherit(model: Model, bundle: Bundle) -> None:
         try:
             _take_all(network, parent.diagnosis)
         except RuntimeError:
-            _take_backbone(network, parent.diagnosis, bundle.name)
+            _take_encoder(network, parent.diagnosis, bundle.name)
     model.lineage.parent = {"name": bundle.name, "version": bundle.version, "sha256": bundle.sha256}
     model.lineage.training_data += parent.lineage.training_data
     model.lineage.split_sha256 |= parent.lineage.split_sha256
@@ -36,9 +36,10 @@ def _take_all(network: DiagnosisNetwork, parent: DiagnosisNetwork) -> None:
     network.load_state_dict(weights)
 
 
-def _take_backbone(network: DiagnosisNetwork, parent: DiagnosisNetwork, name: str) -> None:
+def _take_encoder(network: DiagnosisNetwork, parent: DiagnosisNetwork, name: str) -> None:
+    part = "encoder" if network.decoder.options.depth == parent.decoder.options.depth else "encoder.backbone"
     try:
-        network.encoder.backbone.load_state_dict(parent.encoder.backbone.state_dict())
+        network.get_submodule(part).load_state_dict(parent.get_submodule(part).state_dict())
     except RuntimeError as error:
         raise DataError(f"the recipe's network is not that of {name}: leave `network` out") from error
     logger.warning("The recipe's decoder is not that of %s, so it has to be learnt anew.", name)
