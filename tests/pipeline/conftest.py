@@ -1,5 +1,7 @@
 import pytest
+import torch
 from drawn_data import write_data, write_recipe
+from transformers import Dinov2Config, Dinov2Model
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +28,12 @@ def exported(command, data, trained, tmp_path_factory):
     out = tmp_path_factory.mktemp("bundles") / "tiny"
     command("xcad-export", "bundle", trained / "checkpoint.safetensors", "--data", data, "--out", out)
     return out
+
+
+@pytest.fixture(scope="session")
+def untrained_dinov2(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dinov2")
+    torch.manual_seed(0)
+    config = Dinov2Config(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, image_size=56)
+    Dinov2Model(config).save_pretrained(folder)
+    return str(folder)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from drawn_data import write_recipe
-from transformers import BertConfig, BertModel, Dinov2Config, Dinov2Model
+from transformers import BertConfig, BertModel
 
 from xcad.errors import DataError
 from xcad_training.datasets import in_split, load_samples
@@ -17,21 +17,13 @@ from xcad_training.storage import load_state
 from xcad_training.teacher import Teacher
 from xcad_training.train import train
 
-TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.fixture(scope="module")
-def untrained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dinov2")
-    torch.manual_seed(0)
-    Dinov2Model(Dinov2Config(**TINY, image_size=56)).save_pretrained(folder)
-    return str(folder)
-
-
-def test_a_student_learns_from_its_teacher_alone_and_a_second_student_reuses_it(data, untrained, tmp_path, recipe):
-    teacher = {"model": untrained, "size": 56, "rounds": 1, "steps_per_round": 60, "learning_rate": 0.01}
+def test_a_student_learns_from_its_teacher_alone_and_a_second_student_reuses_it(
+    data, untrained_dinov2, tmp_path, recipe
+):
+    teacher = {"model": untrained_dinov2, "size": 56, "rounds": 1, "steps_per_round": 60, "learning_rate": 0.01}
     # The labels reach one picture in 16, and the teacher's verdicts outweigh them.
     distillation = {"teachers": [teacher], "blended": 0.95, "weight": 20}
     stage = load_recipe(recipe).diagnosis.model_dump() | {"distillation": distillation, "balance": "sources"}
@@ -50,8 +42,8 @@ def test_a_student_learns_from_its_teacher_alone_and_a_second_student_reuses_it(
     assert (tmp_path / "resume-teacher1.safetensors").stat().st_mtime_ns == written
 
 
-def test_every_view_shows_the_same_pictures_and_only_the_last_are_blends(untrained):
-    entry = TeacherStage(model=untrained)
+def test_every_view_shows_the_same_pictures_and_only_the_last_are_blends(untrained_dinov2):
+    entry = TeacherStage(model=untrained_dinov2)
     distiller = Distiller(Distillation(teachers=[entry] * 3, blended=0.5), [Teacher(entry, 7)] * 3, depth=8)
     torch.manual_seed(0)
     pixels = torch.randint(256, (4, 6, 6, 3), dtype=torch.uint8)
@@ -67,7 +59,8 @@ def test_every_view_shows_the_same_pictures_and_only_the_last_are_blends(untrain
 def test_a_teacher_that_is_missing_or_of_another_kind_is_named(tmp_path):
     with pytest.raises(DataError, match="can't load the teacher"):
         Teacher(TeacherStage(model=str(tmp_path)), 7)
-    BertModel(BertConfig(**TINY, vocab_size=9, intermediate_size=8)).save_pretrained(tmp_path)
+    config = BertConfig(vocab_size=9, hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8)
+    BertModel(config).save_pretrained(tmp_path)
     with pytest.raises(DataError, match="to be a dinov2 model, got bert"):
         Teacher(TeacherStage(model=str(tmp_path)), 7)
 

@@ -35,6 +35,7 @@ class Encoder(nn.Module):
         if (strides := backbone.feature_info.reduction()) != wanted:
             raise DataError(f"the encoder {name!r} has stages at strides {strides}, where {wanted} are needed")
         self.backbone: nn.Module = backbone
+        self.summary_width: int = backbone.feature_info.channels()[0]
         self.fine, self.coarse = (
             nn.Sequential(nn.Conv2d(channels, depth, 1, bias=False), nn.BatchNorm2d(depth))
             for channels in backbone.feature_info.channels()

@@ -12,6 +12,7 @@ from xcad_training.distillation import Distiller
 from xcad_training.image_stage import ImageStage
 from xcad_training.images import Images
 from xcad_training.losses import balanced_loss, stray_attention
+from xcad_training.probe import Opinions, ProbeLoss
 from xcad_training.recipe import Recipe
 from xcad_training.stage import Batch
 from xcad_training.teacher import Teacher
@@ -28,6 +29,7 @@ class DiagnosisTraining(ImageStage):
         fingerprint: str,
         findings: Tensor | None = None,
         teachers: Sequence[Teacher] = (),
+        opinions: Opinions | None = None,
     ) -> None:
         """`findings` holds each training image's, if the features are to learn them too."""
         super().__init__(recipe.diagnosis, recipe, train, val, fingerprint)
@@ -40,6 +42,9 @@ class DiagnosisTraining(ImageStage):
             self.finding_heads = torch.nn.Linear(options.network.depth, sum(self.finding_sizes))
         taught = options.distillation
         self.distiller = None if taught is None else Distiller(taught, teachers, options.network.depth)
+        self.probe_loss = None
+        if options.probe is not None and opinions is not None:
+            self.probe_loss = ProbeLoss(options.probe, opinions, options.network.depth + network.encoder.summary_width)
         layers = dict(network.encoder.backbone.named_children())
         for name in options.frozen:
             if name not in layers:
@@ -74,6 +79,11 @@ class DiagnosisTraining(ImageStage):
         loss = self._loss_on_labels(diagnosis.first(labelled), *(each[:labelled] for each in batch[1:]))
         if self.distiller is not None:
             loss = loss + self.distiller(shown, diagnosis.features, log_leaves)
+        if self.probe_loss is not None:
+            pooled = torch.cat([diagnosis.features.mean(1), diagnosis.summary], 1)
+            rows = torch.arange(len(shown), device=self.device) % len(pixels)
+            pure = rows < labelled  # it has not seen the blends
+            loss = loss + self.probe_loss(log_leaves[pure], pooled[pure], batch[4][rows[pure]])
         if options.consistency_weight:
             loss = loss + options.consistency_weight * disagreement(log_leaves, len(shown) // len(pixels))
         return loss

@@ -11,6 +11,7 @@ from xcad_training.diagnosis_stage import DiagnosisTraining
 from xcad_training.findings import UNKNOWN, Findings
 from xcad_training.images import Images, load_images
 from xcad_training.model import Model
+from xcad_training.probe import Opinions, form_opinions
 from xcad_training.recipe import TeacherStage
 from xcad_training.samples import Sample
 from xcad_training.stage import Cluster
@@ -39,7 +40,7 @@ class Lessons:
             lines.append(digest_of(hints.tolist()))
         fingerprint = self._fingerprint(True, lines)
         stage = DiagnosisTraining(
-            model.networks[self._fold], recipe, self._images, self._val, fingerprint, hints, teachers
+            model.networks[self._fold], recipe, self._images, self._val, fingerprint, hints, teachers, self._probe()
         )
         return stage.fit(self._resume_file("diagnosis"), self._cluster), fingerprint
 
@@ -51,6 +52,12 @@ class Lessons:
         stage = TeacherTraining(options, reseeded, self._images, self._val, fingerprint)
         stage.fit(self._resume_file(f"teacher{number}"), self._cluster)
         return stage.teacher
+
+    def _probe(self) -> Opinions | None:
+        recipe, lesions = self._model.recipe, [sample.lesion for sample in self._samples]
+        if recipe.diagnosis.probe is None:
+            return None
+        return form_opinions(recipe.diagnosis.probe, self._images, lesions, self._resume_file("probe"), recipe.seed)
 
     def _fingerprint(self, of_diagnosis: set[str] | bool, more: list[str]) -> str:
         shaping = dict.fromkeys(_SHAPING, True) | {"diagnosis": of_diagnosis}

@@ -95,6 +95,14 @@ class Distillation(_Section):
     blended: Share = 0.5  # of the pictures
 
 
+class Probe(_Section):
+    model: str = "facebook/dinov2-small"
+    steps: Annotated[int, Field(ge=10, le=100_000)] = 700  # of each classifier on its features
+    weight: NonNegativeFloat = 1.0  # of the loss on the probe's probabilities
+    temperature: PositiveFloat = 2.0
+    feature_weight: NonNegativeFloat = 2.0  # of the loss on its features
+
+
 class DiagnosisStage(Schedule):
     network: DiagnosisNetworkOptions
     augmentation: Augmentation = Augmentation()
@@ -104,6 +112,7 @@ class DiagnosisStage(Schedule):
     glove: str | None = None  # a file in the data folder, to start the class embeddings from
     balance: Literal["leaves", "sources", "siblings"] = "leaves"  # leaves within each source; siblings is eq. 9
     distillation: Distillation | None = None
+    probe: Probe | None = None
     hierarchical_weight: NonNegativeFloat = 1.0
     consistency_weight: NonNegativeFloat = 0.0  # of a loss on how two views of a picture differ; it doubles the work
     findings_weight: NonNegativeFloat = 0.0  # of a loss that has the features predict the findings too

@@ -16,21 +16,23 @@ from xcad_training.recipe import Recipe, TeacherStage
 from xcad_training.stage import Batch
 
 
+def load_dinov2(model: str, drop_path: float = 0.0) -> Any:
+    with needs_extra("distil"):
+        from transformers import AutoConfig, Dinov2Model
+    try:
+        config = AutoConfig.from_pretrained(model, drop_path_rate=drop_path, trust_remote_code=False)
+        if config.model_type != "dinov2":
+            raise DataError(f"expected the teacher {model!r} to be a dinov2 model, got {config.model_type}")
+        backbone: Any = Dinov2Model.from_pretrained(model, config=config, use_safetensors=True)
+    except (OSError, ValueError) as error:
+        raise DataError(f"can't load the teacher {model!r}: {' '.join(str(error).split())}") from error
+    return backbone.float()
+
+
 class Teacher(nn.Module):
     def __init__(self, options: TeacherStage, leaves: int) -> None:
         super().__init__()
-        with needs_extra("distil"):
-            from transformers import AutoConfig, Dinov2Model
-        try:
-            config = AutoConfig.from_pretrained(
-                options.model, drop_path_rate=options.drop_path, trust_remote_code=False
-            )
-            if config.model_type != "dinov2":
-                raise DataError(f"expected the teacher {options.model!r} to be a dinov2 model, got {config.model_type}")
-            backbone: Any = Dinov2Model.from_pretrained(options.model, config=config, use_safetensors=True)
-        except (OSError, ValueError) as error:
-            raise DataError(f"can't load the teacher {options.model!r}: {' '.join(str(error).split())}") from error
-        self.backbone: Any = backbone.float()
+        self.backbone: Any = load_dinov2(options.model, options.drop_path)
         self.backbone.embeddings.mask_token.requires_grad_(False)  # unused, which DDP would refuse
         self.size, self.width = options.size, int(self.backbone.config.hidden_size)
         self.head = nn.Linear(2 * self.width, leaves)
