@@ -1,4 +1,4 @@
-# The fourth stage: the third one's encoder, under lighter decoders, also learns from DINOv2's frozen features.
+# The fourth stage: the third one's encoder, under a lighter decoder, also learns from DINOv2's frozen features.
 format: 1
 name: dermoscopy
 version: "2.2"
@@ -6,7 +6,7 @@ intended_use: >-
   Research on dermoscopic photographs of single skin lesions. It chooses among seven diagnoses only, and gives one of
   them for any other condition. It is not validated for nails, mucosa, palms, soles, dark skin or inked lesions.
   It is not a certified medical device.
-parent: bundles/consistent  # where the third stage was exported to; the augmentation is its own
+parent: bundles/consistent  # where the third stage was exported to; the augmentation is that stage's
 data_sets: [ham10000, isic2017]
 lexicon: dermoscopy
 seed: 1  # or it would draw the third stage's pictures again
@@ -33,8 +33,7 @@ diagnosis:
   learning_rate: 0.0004
   validate_every: 10
 
-justifier:
-  network: {width: 32, hidden: 32, embedding: 16, dropout: 0.1}
+justifier:  # at half this size it doesn't learn the fixed wording, and synonyms nearly tie
   fixed_wording: true
   rounds: 15
   batch: 64
