@@ -1,6 +1,7 @@
 """Training the diagnosis network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,6 +35,9 @@ class DiagnosisTraining(ImageStage):
         """`findings` holds each training image's, if the features are to learn them too."""
         super().__init__(recipe.diagnosis, recipe, train, val, fingerprint)
         self.network, options = network.to(memory_format=torch.channels_last), recipe.diagnosis
+        self.diagnose: Callable[[Tensor], Any] = (
+            torch.compile(network.forward, dynamic=False) if self.compiles else network.forward
+        )
         labels, sources = torch.from_numpy(train.labels), torch.from_numpy(train.sources)
         self.criterion, self.chances = balanced_loss(network.taxonomy, labels, options, sources)
         self.findings = findings
@@ -74,7 +78,7 @@ class DiagnosisTraining(ImageStage):
             shown, labelled = self.distiller.show(pixels)
         else:
             shown, labelled = in_views(pixels, 2) if options.consistency_weight else pixels, len(pixels)
-        diagnosis = self.network(shown)
+        diagnosis = self.diagnose(shown)
         log_leaves = diagnosis.log_nodes[:, self.network.taxonomy.leaves]
         loss = self._loss_on_labels(diagnosis.first(labelled), *(each[:labelled] for each in batch[1:]))
         if self.distiller is not None:

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from xcad_training.augmentation import augment
 from xcad_training.images import Images
-from xcad_training.recipe import Recipe, Schedule
+from xcad_training.muon import Muon
+from xcad_training.recipe import ImageSchedule, Recipe
 from xcad_training.stage import Batch, Stage
 
 _MAX_DRAWING_PROCESSES = 12
@@ -20,8 +21,11 @@ _MAX_DRAWING_PROCESSES = 12
 class ImageStage(Stage):
     chances: Tensor  # with which each training image is drawn
 
-    def __init__(self, schedule: Schedule, recipe: Recipe, train: Images, val: Images, fingerprint: str) -> None:
+    def __init__(self, schedule: ImageSchedule, recipe: Recipe, train: Images, val: Images, fingerprint: str) -> None:
         super().__init__(schedule, recipe.seed, fingerprint)
+        if schedule.optimizer == "muon":
+            self.optimizer_class = Muon
+        self.compiles = schedule.compiled and torch.cuda.is_available()
         self.recipe, self.train_images, self.val_images = recipe, train, val
         self.val_scores: list[Tensor] = []
 
@@ -51,7 +55,8 @@ class ImageStage(Stage):
         return torch.utils.data.DataLoader(self.val_images.pixels, self.schedule.batch)  # type: ignore[arg-type]
 
     def validation_step(self, pixels: Tensor) -> None:
-        self.val_scores.append(self.scores(pixels).cpu())
+        with torch.compiler.set_stance("force_eager"):  # too little work to compile again for
+            self.val_scores.append(self.scores(pixels).cpu())
 
     def on_validation_epoch_end(self) -> None:
         scores, labels = torch.cat(self.val_scores).numpy(), self.val_images.labels

@@ -68,6 +68,11 @@ class Schedule(_Section):
     validate_every: PositiveInt = 4
 
 
+class ImageSchedule(Schedule):
+    optimizer: Literal["adamw", "muon"] = "adamw"  # muon applies to convolutions
+    compiled: bool = False  # on a GPU, by torch.compile, which needs Triton and a C compiler
+
+
 class Augmentation(_Section):
     area: tuple[Area, Area] = (0.5, 1.0)  # of a crop, against the frame's
     tint: Share = 0.03  # the largest change in one colour channel
@@ -79,7 +84,7 @@ class Augmentation(_Section):
     sharpness: Chance = 0.0  # blurred or sharpened
 
 
-class TeacherStage(Schedule):
+class TeacherStage(ImageSchedule):
     model: str = "facebook/dinov2-small"  # a DINOv2 model's name on Hugging Face, or its folder
     size: Annotated[int, Field(ge=14, le=2048)] = 224
     learning_rate: PositiveFloat = 1e-4
@@ -103,7 +108,7 @@ class Probe(_Section):
     feature_weight: NonNegativeFloat = 2.0  # of the loss on its features
 
 
-class DiagnosisStage(Schedule):
+class DiagnosisStage(ImageSchedule):
     network: DiagnosisNetworkOptions
     augmentation: Augmentation = Augmentation()
     pretrained: bool = True

@@ -41,6 +41,8 @@ ALONE = Cluster()
 class Stage(LightningModule):
     """Each step's randomness follows from the seed and the step's number, so a resumed run equals an unbroken one."""
 
+    optimizer_class = torch.optim.AdamW
+
     def __init__(self, schedule: Schedule, seed: int, fingerprint: str) -> None:
         """`fingerprint` covers whatever shapes the run, so that only the same run is resumed."""
         super().__init__()
@@ -87,14 +89,14 @@ class Stage(LightningModule):
             return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
 
         rate, decay = self.schedule.learning_rate, self.schedule.weight_decay
-        optimizer = torch.optim.AdamW(self.parameter_groups(), rate, weight_decay=decay, fused=True)
+        optimizer = self.optimizer_class(self.parameter_groups(), rate, weight_decay=decay, fused=True)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, one_cycle)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def on_train_start(self) -> None:
         # The fused optimiser walks raw memory, so restored moments must be laid out as their channels-last weights are.
         for parameter, state in self.trainer.optimizers[0].state.items():
-            for moment in ("exp_avg", "exp_avg_sq"):
+            for moment in state.keys() - {"step"}:
                 state[moment] = torch.empty_like(parameter).copy_(state[moment])
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:

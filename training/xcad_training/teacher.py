@@ -56,6 +56,9 @@ class TeacherTraining(ImageStage):
         super().__init__(options, recipe, train, val, fingerprint)
         labels, sources = torch.from_numpy(train.labels), torch.from_numpy(train.sources)
         self.teacher, self.layer_decay = Teacher(options, int(labels.max()) + 1).train(), options.layer_decay
+        if self.compiles:
+            for layer in self.teacher.backbone.encoder.layer:  # all alike, so one compilation serves them
+                layer.compile(dynamic=False)
         self.chances = halfway_chances(labels)
         shares = drawn_shares(labels, self.chances, sources, recipe.diagnosis.balance == "sources")
         self.register_buffer("log_shares", shares.log().float(), persistent=False)
