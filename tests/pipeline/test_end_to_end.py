@@ -101,8 +101,10 @@ def test_a_pickle_or_an_unfinished_run_is_not_a_checkpoint(trained, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_an_interrupted_run_resumes_to_the_same_weights(data, recipe, tmp_path, monkeypatch):
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, recipe, tmp_path, monkeypatch):
     tiny = load_recipe(recipe)
+    tiny = tiny.model_copy(update={"diagnosis": tiny.diagnosis.model_copy(update={"optimizer": optimizer})})
     short = tiny.model_copy(
         update={
             stage: getattr(tiny, stage).model_copy(update={"rounds": 3, "steps_per_round": 3})
