@@ -107,27 +107,33 @@ class TaxonomyDecoder(nn.Module):
 
     def channel_weights(self, pooled: Tensor, hidden: Tensor) -> Tensor:
         if self.options.channel_reduction == 1:
-            return pooled.expand(-1, hidden.shape[1], -1)  # all ones
+            return pooled.expand(*hidden.shape[:-1], -1)  # all ones
         beta: Tensor = self.w_ca((pooled + self.w_cah(hidden)).tanh()).sigmoid()  # eq. 5
         return beta
 
     def step(
         self, features: Tensor, pooled: Tensor, hidden: Tensor, memory: Tensor, nodes: Tensor, legal: Tensor
     ) -> Decision:
+        evidence, *attended = self.attend(features, pooled, hidden, memory, nodes)
+        if self.training and not self.options.masked:  # any label may be chosen, except in a padding row
+            legal = torch.cat([legal[:, :1], (1 - legal[:, :1]).expand(-1, legal.shape[1] - 1)], 1)
+        return Decision(log_softmax(masked(self.w_o(evidence), legal)), *attended)
+
+    def attend(self, features: Tensor, pooled: Tensor, hidden: Tensor, memory: Tensor, nodes: Tensor) -> list[Tensor]:
+        """What the output layer reads, then the rest of a `Decision`. One image needs no batch dimension."""
         beta = self.channel_weights(pooled, hidden)
         # β scales the weights and the weighted sum in place of every descriptor: the same values for less work.
-        projected = features[:, None] @ (beta[..., None] * self.w_sax.weight.T)
-        scores = self.w_sa((projected + self.w_sah(hidden)[:, :, None]).tanh()).squeeze(-1)
+        batch, scaled = hidden.shape[:-2], beta.unsqueeze(-2) * self.w_sax.weight
+        projected = scaled.flatten(-3, -2) @ features.mT + self.w_sah(hidden).reshape(*batch, -1, 1)  # all rows at once
+        scores = (self.w_sa.weight @ projected.tanh().reshape(*scaled.shape[:-1], -1)).squeeze(-2)
         alpha = scores.float().softmax(-1)  # eq. 7
         context = beta * (alpha.to(features.dtype) @ features)  # eq. 6
-        previous = self.embedding(nodes).expand(len(features), -1, -1)
+        previous = self.embedding(nodes).expand(*hidden.shape[:-1], -1)
         hidden, memory = self.lstm(torch.cat([previous, self.dropout(context)], -1), hidden, memory)  # eq. 2
         evidence = self.dropout(hidden)  # eq. 3
         if self.options.inference == "CI2":
             evidence = self.w_zh(torch.cat([self.dropout(context), evidence], -1))  # eq. 4
-        if self.training and not self.options.masked:  # any label may be chosen, except in a padding row
-            legal = torch.cat([legal[:, :1], (1 - legal[:, :1]).expand(-1, legal.shape[1] - 1)], 1)
-        return Decision(log_softmax(masked(self.w_o(evidence), legal)), alpha, beta, hidden, memory)
+        return [evidence, alpha, beta, hidden, memory]
 
 
 class Diagnosis(NamedTuple):

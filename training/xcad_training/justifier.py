@@ -42,8 +42,11 @@ class Justifier(nn.Module):
         channel_weights = self.embed_decision(decision.to(features.dtype)).sigmoid()[:, None]  # eq. 3
         embedded = features * channel_weights  # eq. 4
         pointing = self.point(self._as_grid(embedded)).flatten(1).float().softmax(-1)  # eq. 5, 6
-        weights, stressed = pointing.to(features.dtype), embedded * channel_weights
-        refined, total = stressed * weights[..., None], (weights[:, None] @ stressed)[:, 0]  # eq. 7
+        weights = pointing.to(features.dtype)[:, None]
+        refined, total = (
+            embedded * (weights.mT @ channel_weights),
+            (weights @ embedded * channel_weights)[:, 0],
+        )  # eq. 7
         # Cell by cell, eq. 7 is a 1/L share of eq. 8's sum. Its total gets a layer too, or the map would not learn.
         parts = self.describe(self._as_grid(refined + embedded)).mean((2, 3)), self.describe_pointed(total)
         text_feature = self.dropout(torch.cat(parts, -1))  # eq. 8
@@ -83,6 +86,9 @@ class GrammarMasks(nn.Module):
     opened_by: Tensor
     fact_subjects: Tensor
     fact_values: Tensor
+    by_subject: Tensor  # [subjects, most values] facts, padded with the subject's first
+    padding: Tensor
+    finding_places: Tensor  # of the attributes' values in that table
 
     def __init__(self, grammar: Grammar) -> None:
         super().__init__()
@@ -93,6 +99,17 @@ class GrammarMasks(nn.Module):
         ]
         for name, column in zip(("fact_subjects", "fact_values"), zip(*pairs, strict=True), strict=True):
             self.register_buffer(name, torch.tensor(column, dtype=torch.int32), persistent=False)
+        sizes = torch.tensor([len(values) for values in grammar.values.values()])
+        real = torch.arange(int(sizes.max())) < sizes[:, None]
+        table = (sizes.cumsum(0) - sizes)[:, None] + torch.arange(real.shape[1]) * real
+        self.register_buffer("by_subject", table.int(), persistent=False)
+        self.register_buffer("padding", penalty(real.float()), persistent=False)
+        self.register_buffer("finding_places", real[:-1].flatten().nonzero()[:, 0].int(), persistent=False)
+
+    def decide(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """From [B, facts], each subject's choice and the findings' probabilities, for all subjects at once."""
+        table = logits.index_select(1, self.by_subject.flatten()).reshape(-1, *self.padding.shape) + self.padding
+        return table.argmax(2).int(), table.softmax(2).flatten(1).index_select(1, self.finding_places)
 
     def facts(self, choices: Tensor) -> Tensor:
         """[B, subjects] positions of the chosen values, as [B, facts] zeros and ones."""

@@ -48,8 +48,13 @@ def make_examples(model: Model, labelled: dict[Sample, list[int]], cache: Path, 
 def _compose(model: Model, choices: list[int], random: np.random.Generator) -> list[int]:
     recipe = model.recipe
     if recipe.justifier is not None and recipe.justifier.fixed_wording:
-        random = np.random.default_rng([recipe.seed, *choices])
+        return fixed_sentence(model, choices)
     return model.grammar.compose(choices, random)
+
+
+def fixed_sentence(model: Model, choices: Sequence[int]) -> list[int]:
+    """The one sentence that `fixed_wording` teaches for those choices."""
+    return model.grammar.compose(choices, np.random.default_rng([model.recipe.seed, *choices]))
 
 
 def _cache(model: Model, samples: Sequence[Sample]) -> dict[str, Tensor]:

@@ -75,8 +75,7 @@ class Model(nn.Module):
         """Everything about one image that comes before the sentence's first word."""
         log_leaves = log_nodes.index_select(1, self.leaves)
         sight = self.justifier.look(features, log_leaves.exp())
-        choices = torch.cat([scores.argmax(1, keepdim=True).int() for scores in (*sight.finding_logits, log_leaves)], 1)
-        findings = torch.cat([logits.softmax(1) for logits in sight.finding_logits], 1)
+        choices, findings = self.masks.decide(torch.cat([*sight.finding_logits, log_leaves], 1))
         facts = self.masks.facts(choices)
         gates = self.justifier.gates(sight.text_feature, facts)
         return Justification(sight.pointing, findings, choices, gates, *self.masks.start(facts))
