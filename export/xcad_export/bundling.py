@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from xcad.bundle import FORMAT, MANIFEST, Bundle, Precision, file_sha256, manifest_sha256, network_graphs
+from xcad.bundle import FORMAT, JOINED, MANIFEST, Bundle, Precision, file_sha256, manifest_sha256, network_graphs
 from xcad.errors import BundleError, DataError
 from xcad.log import logger
 from xcad.preprocessing import Pixels
 from xcad_export.conversion import convert, describe_tensors, weight_files
 from xcad_export.fitting import fit_threshold, store_known_answer
 from xcad_export.graphs import split_model
+from xcad_export.joining import joined_graph
 from xcad_export.parity import compare, leaf_scores, run_on_cpu
 from xcad_export.phrasing import whole_sentence_graph
 from xcad_export.quantisation import quantise_encoder
@@ -108,6 +109,13 @@ def _write_graphs(model: Model, folder: Path, calibration: Sequence[Pixels]) -> 
         whole = whole_sentence_graph(model, entry["tensors"]["words"]["shape"], weights)
         (folder / file).write_bytes(whole.SerializeToString())
         entry["files"]["int8"] = [file, *weight_files(whole)]
+        if model.recipe.folds == 1:
+            joined, file = (
+                joined_graph(model, split_model(model)["taxonomy_step"][1], whole, weights),
+                f"{JOINED}.int8.onnx",
+            )
+            (folder / file).write_bytes(joined.SerializeToString())
+            entries[JOINED] = {"tensors": describe_tensors(joined), "files": {"int8": [file, *weight_files(joined)]}}
     logger.info("Calibrating the INT8 encoder on %d training images", len(calibration))
     for name, _ in map(network_graphs, range(model.recipe.folds)):
         quantise_encoder(folder / f"{name}.fp32.onnx", folder / f"{name}.int8.onnx", calibration)

@@ -1,7 +1,8 @@
 """The sentence step for a CPU, where an operator's overhead outweighs its arithmetic.
 
 One call says the whole sentence. Where the grammar leaves no choice, the LSTM only has to read the words, which ONNX's
-own operator does for a whole run of them at once. The inputs and outputs are those of `SentenceStepGraph`.
+own operator does for a whole run of them at once. Where there is a draft, it reads that first, and keeps it only if
+it would have chosen every word itself. The inputs and outputs are those of `SentenceStepGraph`.
 """
 
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from xcad.lexicon import BOUNDARY
 from xcad_export.conversion import IR_VERSION, OPSET, attach_weights
+from xcad_export.drafts import draft_tables, has_drafts
 from xcad_export.weights import Stored
 from xcad_training.automaton import Automaton
 from xcad_training.model import Model
@@ -30,7 +32,6 @@ _LAYER = """
     {layer}_biases = Concat<axis = 1>({layer}_sum, no_bias)
 """
 
-# Each turn of the loop reads a run (Lee's eq. 9), then chooses the edge that begins the next one (eq. 10).
 _GRAPH = """
 <ir_version: {ir_version}, opset_import: ["": {opset}]>
 sentence (
@@ -46,11 +47,17 @@ sentence (
     edge_scores = Add(open, edge_bias)
     states = Reshape(lstm, state_shape)
     lower_h, lower_c, upper_h, upper_c = Split<num_outputs = 4>(states)
+    {speaking}
+}}
+"""
+
+# Each turn of the loop reads a run (Lee's eq. 9), then chooses the edge that begins the next one (eq. 10).
+_CHOOSING = """
     old = Reshape(words, last)
     newest = Gather(old, zero)
     first_run = Expand(newest, run_shape)
 
-    end_lower_h, end_lower_c, end_upper_h, end_upper_c, end_run, end_length, next_candidates, chosen = Loop(
+    end_lower_h, end_lower_c, end_upper_h, end_upper_c, end_run, end_length, {result}_candidates, chosen = Loop(
         most_words, true, lower_h, lower_c, upper_h, upper_c, first_run, first_length, candidates
     ) <body = choose (
         int64 turn, bool going, float[1, 1, {hidden}] h1, float[1, 1, {hidden}] c1, float[1, 1, {hidden}] h2,
@@ -83,7 +90,7 @@ sentence (
     }}>
 
     end_states = Concat<axis = 0>(end_lower_h, end_lower_c, end_upper_h, end_upper_c)
-    next_lstm = Squeeze(end_states, one)
+    {result}_lstm = Squeeze(end_states, one)
     padded = Gather(runs, chosen)
     is_word = Cast<to = 9>(padded)
     flat_is_word = Reshape(is_word, last)
@@ -91,8 +98,59 @@ sentence (
     newest_first = Slice(said, last, before_all, zero, last)
     all_words = Concat<axis = 0>(boundary, newest_first, old)
     kept = Slice(all_words, zero, word_count)
-    next_words = Reshape(kept, words_shape)
-}}
+    {result}_words = Reshape(kept, words_shape)
+"""
+
+# The same two equations for all of a draft's words at once.
+_CHECKING = """
+    all_previous = Cast<to = 6>(short_previous)
+    all_places = Cast<to = 7>(short_places)
+    all_drafts = Cast<to = 6>(short_drafts)
+    telling = Gather(open, telling_edges)
+    holds = Greater(telling, closed_score)
+    facts = Cast<to = 1>(holds)
+    worth = MatMul(facts, fact_worth)
+    number = Cast<to = 7>(worth)
+    previous = Gather(all_previous, number)
+    places = Gather(all_places, number)
+    draft_length = Gather(draft_lengths, number)
+
+    draft_heard = Gather(word_heard, previous)
+    draft_column = Unsqueeze(draft_heard, one)
+    draft_embedded = Gather(embedding_weight, draft_column)
+    lower_all, draft_h1, draft_c1 = LSTM<hidden_size = {hidden}>(
+        draft_embedded, lower_input, lower_recurrent, lower_biases, draft_length, lower_h, lower_c
+    )
+    lower_rows_heard = Squeeze(lower_all, one)
+    upper_all, draft_h2, draft_c2 = LSTM<hidden_size = {hidden}>(
+        lower_rows_heard, upper_input, upper_recurrent, upper_biases, draft_length, upper_h, upper_c
+    )
+    upper_rows_heard = Squeeze(upper_all)
+    all_logits = MatMul(upper_rows_heard, predict)
+    all_options = Gather(following, previous)
+    all_option_words = Gather(edge_words, all_options)
+    all_option_logits = GatherElements<axis = 1>(all_logits, all_option_words)
+    all_option_scores = Gather(edge_scores, all_options)
+    all_scores = Add(all_option_logits, all_option_scores)
+    all_best = ArgMax<axis = 1, keepdims = 0>(all_scores)
+    as_drafted = Equal(all_best, places)
+    agreements = Cast<to = 1>(as_drafted)
+    least = ReduceMin(agreements)
+    accepted = Cast<to = 9>(least)
+
+    next_candidates, next_words, next_lstm = If(accepted) <
+        then_branch = keep () => (int32[{width}] kept_candidates, int32[{rows}, {columns}] kept_words,
+                                  float[4, {hidden}] kept_lstm) {{
+            kept_candidates = Identity(after_end)
+            kept_words = Gather(all_drafts, number)
+            kept_states = Concat<axis = 0>(draft_h1, draft_c1, draft_h2, draft_c2)
+            kept_lstm = Squeeze(kept_states, one)
+        }},
+        else_branch = redo () => (int32[{width}] own_candidates, int32[{rows}, {columns}] own_words,
+                                  float[4, {hidden}] own_lstm) {{
+            {choosing}
+        }}
+    >
 """
 
 
@@ -102,12 +160,15 @@ def whole_sentence_graph(model: Model, words_shape: list[int], weights: Mapping[
     hidden, (edges, width) = justifier.hidden, automaton.successors.shape
     layers = "".join(_LAYER.format(layer=layer) for layer in ("lower", "upper"))
     sizes = {"gates": 4 * hidden, "hidden": hidden, "edges": edges, "width": width, "rows": rows, "columns": columns}
-    graph = onnx.parser.parse_model(
-        _GRAPH.format(ir_version=IR_VERSION, opset=OPSET, layers=layers, run=_LONGEST_RUN, **sizes)
-    )
+    drafts = draft_tables(model, words_shape) if has_drafts(model) else {}
+    choosing = _CHOOSING.format(result="own" if drafts else "next", run=_LONGEST_RUN, **sizes)
+    speaking = _CHECKING.format(choosing=choosing, **sizes) if drafts else choosing
+    text = _GRAPH.format(ir_version=IR_VERSION, opset=OPSET, layers=layers, speaking=speaking, **sizes)
+    graph = onnx.parser.parse_model(text)
     gate_order = np.arange(4 * hidden).reshape(4, hidden)[_ONNX_GATE_ORDER].reshape(1, -1)
     constants: dict[str, Any] = {
         **_runs(automaton),
+        **drafts,
         "edge_words": automaton.words,
         "gate_order": gate_order,
         "flat_gate_order": gate_order[0],

@@ -18,6 +18,7 @@ Precision = Literal["fp32", "fp16", "int8"]
 FORMAT = 2
 MANIFEST = "manifest.json"
 GRAPHS = ("encoder", "taxonomy_step", "justify", "sentence_step")
+JOINED = "decoders"  # the last three as one graph, which a bundle may have for INT8
 DEFAULT_MODEL = "dermoscopy"
 MAX_MANIFEST_BYTES = 16 * 2**20
 
@@ -46,7 +47,7 @@ class Bundle:
             self.networks = [network_graphs(fold) for fold in range(manifest["folds"])]
             self.graphs = [*itertools.chain(*self.networks), *(GRAPHS[2:] if self.justifies else ())]
             self.tensors: dict[str, dict[str, Any]] = {
-                name: manifest["graphs"][name]["tensors"] for name in self.graphs
+                name: manifest["graphs"][name]["tensors"] for name in (*self.graphs, *{JOINED} & {*manifest["graphs"]})
             }
         except (KeyError, TypeError, DataError) as error:
             raise BundleError(f"{self.folder / MANIFEST} is incomplete ({error!r}). {_REMEDY}") from error

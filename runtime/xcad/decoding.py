@@ -1,6 +1,7 @@
 """The way from pixels to probabilities, maps and words: one fixed list of calls on bound buffers."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xcad.backends.protocol import ALIGNMENT, Backend, Bytes, Call, Slot
-from xcad.bundle import Bundle
+from xcad.bundle import JOINED, Bundle
 from xcad.errors import BackendError
 from xcad.lexicon import BOUNDARY
 from xcad.preprocessing import Pixels
@@ -86,30 +87,53 @@ class Decoder:
     With several views or folds the list is cut in two, and their mean is taken on the host in between.
     """
 
-    def __init__(self, bundle: Bundle, backend: Backend, views: int = 1) -> None:
+    def __init__(self, bundle: Bundle, backend: Backend, views: int = 1, stepwise: bool = False) -> None:
+        """All that follows the encoder is one call, where the bundle has that graph and `stepwise` is not asked for."""
         self._bundle, self._backend, self._views = bundle, backend, VIEWS[:views]
         buffers = [_Buffer(bundle) for _ in range(5)]
         self._image, self._constants, self._work, self._results, self._mean = buffers
         self.calls: list[Call] = []
+        self._averaged = views * len(bundle.networks) > 1
+        self.joined = JOINED in bundle.tensors and backend.info.precision == "int8" and not (stepwise or self._averaged)
         pixels = self._image.place("encoder", "pixels")
-        self._verdicts = [self._plan_diagnosis(pixels, *graphs) for graphs in bundle.networks]
-        self._averaged, diagnosing = views * len(self._verdicts) > 1, len(self.calls)
-        if bundle.justifies:
-            features, _, log_nodes, _ = self._verdicts[0]
-            mean = self._mean.place("justify", "log_nodes") if self._averaged else {"log_nodes": log_nodes}
-            self._plan_justification({"features": features, **mean})
+        cut = self._plan_joined(pixels) if self.joined else self._plan_steps(pixels)
         for buffer in buffers:
             if buffer.size:
                 backend.allocate(buffer.number, buffer.size)
                 backend.upload(buffer.number, buffer.content())
-        self._run = backend.bind(self.calls[:diagnosing] if self._averaged else self.calls)
-        self._justify = backend.bind(self.calls[diagnosing:]) if self._mean.size else None
+        self._run = backend.bind(self.calls[:cut])
+        self._finish = backend.bind(self.calls[cut:]) if self.calls[cut:] else None
 
-    def _plan_diagnosis(self, pixels: dict[str, Slot], encoder: str, graph: str) -> _Verdict:
+    def _plan_joined(self, pixels: dict[str, Slot]) -> int:
+        """Returns the number of calls before the cut, as `_plan_steps` does."""
+        encoded, state, summary = self._plan_encoder(pixels, "encoder")
+        decided = self._results.place(JOINED, "log_nodes", "attention")
+        self._justified = self._results.place(JOINED, "pointing", "findings", "choices")
+        said = self._results.place(JOINED, "next_words", "next_lstm")
+        start = self._constants.hold(JOINED, words=BOUNDARY, lstm=0)
+        self.calls.append(Call(JOINED, encoded | state | start, decided | self._justified | said))
+        self._verdicts = [_Verdict(encoded["features"], summary, decided["log_nodes"], [decided["attention"]])]
+        self._words = [said["next_words"]]
+        return 1
+
+    def _plan_steps(self, pixels: dict[str, Slot]) -> int:
+        self._verdicts = [self._plan_diagnosis(pixels, *graphs) for graphs in self._bundle.networks]
+        diagnosing = len(self.calls)
+        if self._bundle.justifies:
+            features, _, log_nodes, _ = self._verdicts[0]
+            mean = self._mean.place("justify", "log_nodes") if self._averaged else {"log_nodes": log_nodes}
+            self._plan_justification({"features": features, **mean})
+        return diagnosing if self._averaged else len(self.calls)
+
+    def _plan_encoder(self, pixels: dict[str, Slot], encoder: str) -> tuple[dict[str, Slot], dict[str, Slot], Slot]:
         encoded = self._work.place(encoder, "features", "pooled")
         state = self._work.place(encoder, "hidden", "memory")
         summary = self._results.place(encoder, "summary")
         self.calls.append(Call(encoder, pixels, encoded | state | summary))
+        return encoded, state, summary["summary"]
+
+    def _plan_diagnosis(self, pixels: dict[str, Slot], encoder: str, graph: str) -> _Verdict:
+        encoded, state, summary = self._plan_encoder(pixels, encoder)
         state |= self._constants.hold(graph, log_nodes=0)
         places = [self._work.place(graph, "hidden", "memory") | self._results.place(graph, "log_nodes") for _ in "AB"]
         maps = []
@@ -119,7 +143,7 @@ class Decoder:
             self.calls.append(Call(graph, encoded | state | tables, _as_next(following) | attention))
             maps.append(attention["attention"])
             state = following
-        return _Verdict(encoded["features"], summary["summary"], state["log_nodes"], maps)
+        return _Verdict(encoded["features"], summary, state["log_nodes"], maps)
 
     def _plan_justification(self, inputs: dict[str, Slot]) -> None:
         graph = "sentence_step"
@@ -137,13 +161,18 @@ class Decoder:
 
         steps = itertools.chain([step(state, even)], itertools.cycle([step(even, odd), step(odd, even)]))
         self.calls += itertools.islice(steps, even["words"].shape[0])  # a row of words for each call
-        self._words = even["words"], odd["words"]
+        self._words = [even["words"], odd["words"]]
 
-    def __call__(self, pixels: Pixels) -> Outputs:
+    def __call__(self, pixels: Pixels, on_summary: Callable[[Floats], None] | None = None) -> Outputs:
+        """If the calls are `joined`, `on_summary` gets the summary as soon as the encoder has made it."""
         if self._averaged:
             return self._average(pixels)
         self.upload(pixels)
         self._run()
+        if self._finish is not None:
+            if on_summary is not None:
+                on_summary(self._verdicts[0].summary.view(self.download())[0])
+            self._finish()
         return self.read()
 
     def _average(self, pixels: Pixels) -> Outputs:
@@ -158,9 +187,9 @@ class Decoder:
         with np.errstate(invalid="ignore"):
             log_nodes, attention = log_mean(logs), np.mean(maps, axis=0)
         _check_finite(np.append(log_nodes, attention))
-        if self._justify is not None:
+        if self._finish is not None:
             self._backend.upload(self._mean.number, log_nodes.view(np.uint8))
-            self._justify()
+            self._finish()
         return self._outputs(self.download(), log_nodes, attention)
 
     def upload(self, pixels: Pixels) -> None:
@@ -186,7 +215,8 @@ class Decoder:
 
 
 def _attention(verdict: _Verdict, results: Bytes) -> Floats:
-    return np.concatenate([slot.view(results) for slot in verdict.attention])
+    maps = [slot.view(results) for slot in verdict.attention]
+    return maps[0] if len(maps) == 1 else np.concatenate(maps)
 
 
 def _check_finite(values: Floats) -> None:

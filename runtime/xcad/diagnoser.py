@@ -6,18 +6,18 @@ import queue
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable
 
 from xcad.backends.selection import BackendChoice, PrecisionChoice, Request, default_threads, open_backend
 from xcad.bundle import DEFAULT_MODEL, Bundle
-from xcad.decoding import Decoder
+from xcad.decoding import Decoder, Floats, Outputs
 from xcad.errors import BackendError, XcadError
 from xcad.images import Channels, ImageSource, read_pixels
 from xcad.interpretation import interpret, model_info
+from xcad.preprocessing import Pixels
 from xcad.result import Result
-from xcad.suitability import Suitability, look_at, objection
+from xcad.sideline import Sideline
+from xcad.suitability import Judgement, Suitability, look_at, objection
 from xcad.views import VIEWS
 
 
@@ -59,7 +59,8 @@ class Diagnoser:
         self._free = weakref.finalize(self, self._backend.close)  # a GPU's memory must be freed in order, also unasked
         try:
             for _ in range(self._lanes):
-                self._idle.put(Decoder(self._bundle, self._backend, views))
+                self._idle.put(decoder := Decoder(self._bundle, self._backend, views))
+            self._sideline = Sideline() if decoder.joined and request.threads > 1 else None
         except BaseException:
             self._free()
             raise
@@ -73,37 +74,42 @@ class Diagnoser:
         pixels = read_pixels(image, channels, self._bundle.preprocessing.decode_size)
         loaded = time.perf_counter()
         prepared = self._bundle.preprocessing.apply(pixels)
-        reason, look = objection(pixels, prepared), look_at(pixels, prepared)
+        reason = objection(pixels, prepared)
         ready = time.perf_counter()
         if reason is None or force:
-            with self._decoder() as decoder:
-                outputs = decoder(prepared)
-            foreign, doubts = self._suitability.judge(look, outputs.summary)
+            outputs, (foreign, doubts) = self._decode_and_judge(pixels, prepared)
             reason = reason or foreign
+        name, backend = os.fspath(image) if isinstance(image, str | os.PathLike) else None, self._backend.info
         if reason is None or force:
-            result = interpret(self._bundle, outputs, self._backend.info)
-            warnings = (*filter(None, [reason]), *doubts, *result.warnings)
+            result = interpret(self._bundle, outputs, backend, name, doubts if reason is None else [reason, *doubts])
         else:
-            model, warnings = model_info(self._bundle), ()
-            result = Result(status="unsuitable", reason=reason, model=model, backend=self._backend.info)
+            result = Result(
+                image=name, status="unsuitable", reason=reason, model=model_info(self._bundle), backend=backend
+            )
         done = time.perf_counter()
         spans = {"load": loaded - started, "preprocess": ready - loaded, "model": done - ready, "total": done - started}
-        return replace(
-            result,
-            warnings=warnings,
-            image=os.fspath(image) if isinstance(image, str | os.PathLike) else None,
-            timings_ms={name: round(1000 * seconds, 3) for name, seconds in spans.items()},
-        )
+        result.timings_ms.update({stage: round(1e6 * seconds) / 1000 for stage, seconds in spans.items()})
+        return result
 
-    @contextmanager
-    def _decoder(self) -> Iterator[Decoder]:
+    def _decode_and_judge(self, pixels: Pixels, prepared: Pixels) -> tuple[Outputs, Judgement]:
+        """The steps after the encoder use one core, so another can judge the picture meanwhile."""
+        offered: list[Callable[[], Judgement]] = []
+
+        def judge(summary: Floats) -> Judgement:
+            return self._suitability.judge(look_at(pixels, prepared), summary)
+
+        def offer(summary: Floats) -> None:
+            if self._sideline is not None:
+                offered.append(self._sideline.offer(lambda: judge(summary)))
+
         decoder = self._idle.get()
         try:
             if decoder is None:
                 raise BackendError("this Diagnoser is closed", "closed")
-            yield decoder
+            outputs = decoder(prepared, offer)
         finally:
             self._idle.put(decoder)
+        return outputs, offered[0]() if offered else judge(outputs.summary)
 
     def close(self) -> None:
         """Wait for the images in hand, then free the model."""
@@ -114,6 +120,8 @@ class Diagnoser:
                 self._idle.get()
             self._lanes = 0
             self._idle.put(None)
+            if self._sideline is not None:
+                self._sideline.close()
             self._free()
 
     def __enter__(self) -> "Diagnoser":

@@ -1,6 +1,7 @@
 """From the networks' numbers to a Result's clinical fields."""
 
 import math
+from collections.abc import Sequence
 
 from xcad.backends.protocol import BackendInfo
 from xcad.bundle import Bundle
@@ -23,16 +24,20 @@ def model_info(bundle: Bundle) -> ModelInfo:
     return ModelInfo(bundle.name, bundle.version, bundle.sha256)
 
 
-def interpret(bundle: Bundle, outputs: Outputs, backend: BackendInfo) -> Result:
+def interpret(
+    bundle: Bundle, outputs: Outputs, backend: BackendInfo, image: str | None = None, doubts: Sequence[Notice] = ()
+) -> Result:
     """Numbers that contradict each other can only come from a faulty device or engine, and are refused."""
     try:
-        return _interpret(bundle, outputs, backend)
+        return _interpret(bundle, outputs, backend, image, doubts)
     except (ValueError, IndexError, ArithmeticError) as error:
         message = f"the {backend.name} backend gave an impossible output ({error}); run xcad-doctor"
         raise BackendError(message, "inconsistent_output") from error
 
 
-def _interpret(bundle: Bundle, outputs: Outputs, backend: BackendInfo) -> Result:
+def _interpret(
+    bundle: Bundle, outputs: Outputs, backend: BackendInfo, image: str | None, doubts: Sequence[Notice]
+) -> Result:
     taxonomy, best = bundle.taxonomy, outputs.choices[-1]
     own = [math.exp(log) for log in outputs.log_nodes.tolist()]
     total = sum(own[leaf] for leaf in taxonomy.leaves)
@@ -44,12 +49,12 @@ def _interpret(bundle: Bundle, outputs: Outputs, backend: BackendInfo) -> Result
         raise ValueError("the chosen diagnosis is not the most probable")
     path = tuple(_step(bundle, outputs, own, node) for node in taxonomy.path(taxonomy.leaves[best]))
     findings = _findings(bundle, outputs)
-    sentence = join_words(bundle.vocabulary[word] for word in outputs.words)
+    words = [bundle.vocabulary[word] for word in outputs.words]
     facts = {(finding.attribute, finding.value) for finding in findings} | {(DIAGNOSIS, path[-1].code)}
-    if bundle.justifies and bundle.lexicon.read_back(sentence) != facts:
+    if bundle.justifies and bundle.lexicon.stated_by(words) != facts:
         raise ValueError("the sentence doesn't state the findings")
 
-    malignancy, warnings = None, []
+    malignancy, warnings = None, list(doubts)
     if bundle.threshold is not None:
         score = min(sum(own[leaf] for leaf in taxonomy.leaves if taxonomy.nodes[leaf].malignant), 1.0)
         malignancy = Malignancy(score, bundle.threshold, score >= bundle.threshold)
@@ -59,13 +64,14 @@ def _interpret(bundle: Bundle, outputs: Outputs, backend: BackendInfo) -> Result
     if leaves[best] - own[second] < CLOSE_CALL:
         warnings.append(_close_call(bundle, taxonomy.leaves[best], second))
     return Result(
+        image=image,
         status="ok",
         malignancy=malignancy,
         diagnosis=Diagnosis(path[-1].code, path[-1].name, path[-1].probability),
         probabilities=dict(zip(taxonomy.codes, leaves, strict=True)),
         path=path,
         findings=findings,
-        sentence=sentence or None,
+        sentence=join_words(words) or None,
         pointing=outputs.pointing.reshape(bundle.grid) if bundle.justifies else None,
         warnings=tuple(warnings),
         model=model_info(bundle),

@@ -18,7 +18,7 @@ class Lexicon:
         self.attributes: Mapping[str, Mapping[str, Sequence[str]]] = entries["attributes"]
         self.subjects = {**self.attributes, DIAGNOSIS: entries["diagnoses"]}  # subject → value → phrases
         self._spaced = [
-            (subject, value, _spaced(phrase))
+            (subject, value, _spaced(split_words(phrase)))
             for subject, values in self.subjects.items()
             for value, phrases in values.items()
             for phrase in phrases
@@ -26,7 +26,11 @@ class Lexicon:
 
     def read_back(self, sentence: str) -> set[tuple[str, str]]:
         """Each (attribute, value) that the sentence states, and (DIAGNOSIS, code) for each diagnosis that it names."""
-        text = _spaced(sentence)
+        return self.stated_by(split_words(sentence))
+
+    def stated_by(self, words: Iterable[str]) -> set[tuple[str, str]]:
+        """As `read_back`, for a sentence that is still in words."""
+        text = _spaced(words)
         return {(subject, value) for subject, value, phrase in self._spaced if phrase in text}
 
 
@@ -39,5 +43,5 @@ def join_words(words: Iterable[str]) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _spaced(text: str) -> str:
-    return f" {' '.join(split_words(text.lower()))} "
+def _spaced(words: Iterable[str]) -> str:
+    return f" {' '.join(words).lower()} "

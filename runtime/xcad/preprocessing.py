@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 Pixels = NDArray[np.uint8]
 
 _LEVELS = np.arange(256, dtype=np.float64)
-_IDENTITY = np.eye(3)
 # Bilinear sampling reads every source pixel, so fine stripes can't alias, while it shrinks by no more than this.
 _MAX_BILINEAR_SHRINK = 1.5
 _MAX_DECODING_MARGIN = 224  # pixels; at 256 it still lets a 24-megapixel JPEG be decoded at an eighth
 _CLIPPED = 0.005
+_UNIT = 32  # levels; in this unit even their 32nd powers fit float32
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,14 @@ def stretch_contrast(image: Pixels) -> Pixels:
 
 def shades_of_gray(image: Pixels, power: float) -> Pixels:
     """Scale each channel so that the estimated illuminant becomes grey (Finlayson and Trezzi 2004)."""
-    powers, pixels = _powers(power), image.size / 3
-    means = (cv2.calcHist([image], [channel], None, [256], [0, 256]).ravel() @ powers / pixels for channel in range(3))
-    illuminant = [max(float(mean) ** (1 / power), 1) for mean in means]  # a black channel says nothing about the light
-    grey = math.hypot(*illuminant) / math.sqrt(3)
-    return np.asarray(cv2.transform(image, _IDENTITY * [grey / channel for channel in illuminant]), dtype=np.uint8)
+    means = cv2.mean(cv2.LUT(image, _powers(power)))[:3]
+    # A black channel says nothing about the light.
+    red, green, blue = [max(_UNIT * mean ** (1 / power), 1) for mean in means]
+    grey = math.hypot(red, green, blue) / math.sqrt(3)
+    gains = np.array([[grey / red, 0, 0], [0, grey / green, 0], [0, 0, grey / blue]])
+    return np.asarray(cv2.transform(image, gains), dtype=np.uint8)
 
 
 @functools.lru_cache
-def _powers(power: float) -> NDArray[np.float64]:
-    return _LEVELS**power
+def _powers(power: float) -> NDArray[np.float32]:
+    return ((_LEVELS / _UNIT) ** power).astype(np.float32)

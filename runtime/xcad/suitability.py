@@ -26,6 +26,8 @@ _BLURRED = Notice("blurred", "The image shows little fine detail. Check the focu
 _DARK = Notice("underexposed", "The image is dark. Add light or exposure, and take it again.")
 _BRIGHT = Notice("overexposed", "Much of the image is washed out. Reduce the light or exposure, and take it again.")
 
+Judgement = tuple[Notice | None, list[Notice]]  # the reason to refuse, if any, and the doubts
+
 
 class Look(NamedTuple):
     """What preprocessing would hide from the encoder, or the encoder from us."""
@@ -80,8 +82,7 @@ class Suitability:
         self._limits = bundle.manifest["suitability"]
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
 
-    def judge(self, look: Look, summary: NDArray[np.float32]) -> tuple[Notice | None, list[Notice]]:
-        """The reason to refuse, if any, and the doubts."""
+    def judge(self, look: Look, summary: NDArray[np.float32]) -> Judgement:
         limits, far = self._limits, distance(self._whitening, summary)
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),

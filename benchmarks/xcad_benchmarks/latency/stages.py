@@ -23,7 +23,7 @@ class Stages:
     """The steps of `Diagnoser.diagnose` in their order, with a pause for the clock after each graph's calls."""
 
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
-        self._bundle, self._backend, self._decoder = bundle, backend, Decoder(bundle, backend)
+        self._bundle, self._backend, self._decoder = bundle, backend, Decoder(bundle, backend, stepwise=True)
         self._programs = {
             graph: backend.bind([call for call in self._decoder.calls if call.graph == graph])
             for graph in bundle.graphs

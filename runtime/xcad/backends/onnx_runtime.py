@@ -2,8 +2,8 @@
 
 import io
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -30,14 +30,15 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
-@contextmanager
-def _reporting() -> Iterator[None]:
-    try:
-        yield
-    except XcadError:
-        raise
-    except Exception as error:  # its exception types share no base class
-        raise BackendError(f"ONNX Runtime failed: {error}") from error
+class _Reporting:
+    """A class, since it guards every run, and a generator would cost several times as much."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, XcadError):  # its exception types share no base class
+            raise BackendError(f"ONNX Runtime failed: {error}") from error
 
 
 class _Sessions:
@@ -48,27 +49,33 @@ class _Sessions:
     def __init__(self, bundle: Bundle, precision: Precision, threads: int, providers: list[Any]) -> None:
         self._ort = import_onnxruntime()
         self.info = BackendInfo(self._device, precision)
-        self._sessions = {}
-        with _reporting():
-            for graph in bundle.graphs:
-                options = self._ort.SessionOptions()
-                options.log_severity_level = _FATAL_ONLY
-                # In a small graph, more threads take longer to wake than to help, and an arena is slower than malloc.
-                small = graph not in dict(bundle.networks)
-                options.intra_op_num_threads = 1 if small else threads
-                options.enable_cpu_mem_arena = not small
-                options.add_session_config_entry("session.force_spinning_stop", "1")  # a pool sleeps once its run ends
+        self._bundle, self._threads, self._providers = bundle, threads, providers
+        self._sessions: dict[str, Any] = {}
+
+    def _session(self, graph: str) -> Any:
+        """Opened when first asked for, since a list of calls needs only some of the graphs."""
+        if graph not in self._sessions:
+            options = self._ort.SessionOptions()
+            options.log_severity_level = _FATAL_ONLY
+            # In a small graph, more threads take longer to wake than to help, and an arena is slower than malloc.
+            small = graph not in dict(self._bundle.networks)
+            options.intra_op_num_threads = 1 if small else self._threads
+            options.enable_cpu_mem_arena = not small
+            options.add_session_config_entry("session.force_spinning_stop", "1")  # a pool sleeps once its run ends
+            path = str(self._bundle.graph(graph, self.info.precision))
+            with _Reporting():
                 self._sessions[graph] = self._ort.InferenceSession(
-                    str(bundle.graph(graph, precision)), options, providers, enable_fallback=False
+                    path, options, self._providers, enable_fallback=False
                 )
+        return self._sessions[graph]
 
     def bind(self, calls: Sequence[Call]) -> Program:
-        with _reporting():
+        with _Reporting():
             bound = {call: self._bind(call) for call in dict.fromkeys(calls)}
         steps = [(self._sessions[call.graph].run_with_iobinding, bound[call], self._stop_flag(call)) for call in calls]
 
         def run() -> None:
-            with _reporting():
+            with _Reporting():
                 for run_graph, binding, proceed in steps:
                     run_graph(binding)
                     if proceed is not None and not proceed[0]:
@@ -77,7 +84,7 @@ class _Sessions:
         return run
 
     def _bind(self, call: Call) -> Any:
-        binding = self._sessions[call.graph].io_binding()
+        binding = self._session(call.graph).io_binding()
         for bind, slots in ((binding.bind_input, call.inputs), (binding.bind_output, call.outputs)):
             for name, slot in slots.items():
                 bind(name, self._device, 0, slot.dtype.type, slot.shape, self._address(slot.buffer) + slot.offset)
@@ -135,21 +142,22 @@ class CudaBackend(_Sessions):
             if machine.gpu_name() is None:
                 raise BackendError("CUDA finds no usable GPU: try nvidia-smi", "backend_unavailable")
             super().__init__(bundle, precision, 1, [(_CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})])
+            sessions = [self._session(graph) for graph in bundle.graphs]
         # Without its libraries it falls back to the CPU and raises nothing; only the session tells.
-        if any(_CUDA not in session.get_providers() for session in self._sessions.values()):
+        if any(_CUDA not in session.get_providers() for session in sessions):
             raise BackendError(f"ONNX Runtime can't load CUDA or cuDNN: {INSTALL_GPU}", "backend_unavailable")
         self._buffers: dict[int, Any] = {}
 
     def allocate(self, buffer: int, size: int) -> None:
-        with _reporting():
+        with _Reporting():
             self._buffers[buffer] = self._ort.OrtValue.ortvalue_from_numpy(np.zeros(size, np.uint8), "cuda", 0)
 
     def upload(self, buffer: int, content: Bytes) -> None:
-        with _reporting():
+        with _Reporting():
             self._buffers[buffer].update_inplace(content)
 
     def download(self, buffer: int) -> Bytes:
-        with _reporting():
+        with _Reporting():
             return np.array(self._buffers[buffer].numpy(), np.uint8)
 
     def close(self) -> None:
