@@ -24,16 +24,19 @@ def test_an_unknown_model_lists_the_shipped_ones():
         xcad.Diagnoser("dermatology")
 
 
-@pytest.mark.parametrize("name", ["encoder.int8.onnx", "decoders.safetensors", "sentence_step.int8.onnx"])
-def test_a_changed_or_missing_file_is_named(copy, name):
+@pytest.mark.parametrize(
+    ("name", "views"),
+    [("encoder.int8.onnx", 1), ("decoders.safetensors", 1), ("decoders.int8.onnx", 1), ("sentence_step.int8.onnx", 2)],
+)
+def test_a_changed_or_missing_file_is_named(copy, name, views):
     content = bytearray((copy / name).read_bytes())
     content[-100] ^= 1
     (copy / name).write_bytes(content)
     with pytest.raises(xcad.BundleError, match=f"{name} is damaged"):
-        xcad.Diagnoser(copy, "cpu")
+        xcad.Diagnoser(copy, "cpu", views=views)
     (copy / name).unlink()
     with pytest.raises(xcad.BundleError, match=f"{name} can't be read"):
-        xcad.Diagnoser(copy, "cpu")
+        xcad.Diagnoser(copy, "cpu", views=views)
 
 
 @pytest.mark.parametrize(

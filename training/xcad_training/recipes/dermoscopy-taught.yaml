@@ -1,7 +1,7 @@
 # The fourth stage: the third one's encoder, under a lighter decoder, also learns from DINOv2's frozen features.
 format: 1
 name: dermoscopy
-version: "2.2"
+version: "2.3"
 intended_use: >-
   Research on dermoscopic photographs of single skin lesions. It chooses among seven diagnoses only, and gives one of
   them for any other condition. It is not validated for nails, mucosa, palms, soles, dark skin or inked lesions.
@@ -33,8 +33,10 @@ diagnosis:
   learning_rate: 0.0004
   validate_every: 10
 
-justifier:  # at half this size it doesn't learn the fixed wording, and synonyms nearly tie
+justifier:  # with a smaller LSTM or fewer rounds it strays from the fixed wording, and the CPU's drafts miss
+  network: {width: 32}
   fixed_wording: true
-  rounds: 15
+  rounds: 30
   batch: 64
-  learning_rate: 0.003
+  learning_rate: 0.006
+  validate_every: 10
