@@ -105,17 +105,14 @@ def _write_graphs(model: Model, folder: Path, calibration: Sequence[Pixels]) -> 
     for entry in entries.values():
         entry["files"]["int8"] = entry["files"]["fp32"]
     if model.justifies:
-        entry, file = entries["sentence_step"], "sentence_step.int8.onnx"
-        whole = whole_sentence_graph(model, entry["tensors"]["words"]["shape"], weights)
-        (folder / file).write_bytes(whole.SerializeToString())
-        entry["files"]["int8"] = [file, *weight_files(whole)]
+        words_shape = entries["sentence_step"]["tensors"]["words"]["shape"]
+        for_cpu = {"sentence_step": whole_sentence_graph(model, words_shape, weights)}
         if model.recipe.folds == 1:
-            joined, file = (
-                joined_graph(model, split_model(model)["taxonomy_step"][1], whole, weights),
-                f"{JOINED}.int8.onnx",
-            )
-            (folder / file).write_bytes(joined.SerializeToString())
-            entries[JOINED] = {"tensors": describe_tensors(joined), "files": {"int8": [file, *weight_files(joined)]}}
+            for_cpu[JOINED] = joined_graph(model, split_model(model)["taxonomy_step"][1], words_shape, weights)
+        for name, converted in for_cpu.items():
+            (folder / f"{name}.int8.onnx").write_bytes(converted.SerializeToString())
+            entry = entries.setdefault(name, {"tensors": describe_tensors(converted), "files": {}})
+            entry["files"]["int8"] = [f"{name}.int8.onnx", *weight_files(converted)]
     logger.info("Calibrating the INT8 encoder on %d training images", len(calibration))
     for name, _ in map(network_graphs, range(model.recipe.folds)):
         quantise_encoder(folder / f"{name}.fp32.onnx", folder / f"{name}.int8.onnx", calibration)

@@ -1,4 +1,4 @@
-"""Everything after the encoder as one graph for a CPU, so that Python's lock stays free for another thread."""
+"""The taxonomy, the justifier and any draft as one graph for a CPU. It leaves Python's lock to another thread."""
 
 from collections.abc import Mapping
 
@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from xcad_export.conversion import convert
+from xcad_export.drafts import draft_graph, has_drafts
 from xcad_export.graphs import Graph
 from xcad_export.weights import Stored
 from xcad_training.layers import masked
 from xcad_training.model import Justification, Model
-
-_PASSED_ON = ("gates", "enabled", "candidates")
 
 
 class _UpToSentence(Graph):
@@ -39,11 +38,13 @@ class _UpToSentence(Graph):
 
 
 def joined_graph(
-    model: Model, step_inputs: Mapping[str, Tensor], sentence: onnx.ModelProto, weights: Mapping[str, Stored]
+    model: Model, step_inputs: Mapping[str, Tensor], words_shape: list[int], weights: Mapping[str, Stored]
 ) -> onnx.ModelProto:
-    """`step_inputs` are those that the taxonomy step was traced with, and `sentence` says all words in one call."""
+    """`step_inputs` are those that the taxonomy step was traced with."""
     graph = _UpToSentence(model).eval()
     joined = convert(graph, {name: step_inputs[name] for name in graph.inputs}, weights)
-    passed_on = [(name, name) for name in _PASSED_ON]
-    joined.graph.CopyFrom(onnx.compose.merge_graphs(joined.graph, sentence.graph, passed_on))
+    if has_drafts(model):
+        draft = draft_graph(model, words_shape, weights).graph  # whose inputs have the names of those outputs
+        for part in ("node", "initializer", "output"):
+            getattr(joined.graph, part).extend(getattr(draft, part))
     return joined

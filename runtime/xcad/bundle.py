@@ -18,7 +18,7 @@ Precision = Literal["fp32", "fp16", "int8"]
 FORMAT = 2
 MANIFEST = "manifest.json"
 GRAPHS = ("encoder", "taxonomy_step", "justify", "sentence_step")
-JOINED = "decoders"  # the last three as one graph, which a bundle may have for INT8
+JOINED = "decoders"  # the steps up to the sentence as one graph, which a bundle may have for INT8
 DEFAULT_MODEL = "dermoscopy"
 MAX_MANIFEST_BYTES = 16 * 2**20
 

@@ -94,9 +94,10 @@ class Diagnoser:
     def _decode_and_judge(self, pixels: Pixels, prepared: Pixels) -> tuple[Outputs, Judgement]:
         """The steps after the encoder use one core, so another can judge the picture meanwhile."""
         offered: list[Callable[[], Judgement]] = []
+        suitability = self._suitability  # so that a late job doesn't keep the model alive
 
         def judge(summary: Floats) -> Judgement:
-            return self._suitability.judge(look_at(pixels, prepared), summary)
+            return suitability.judge(look_at(pixels, prepared), summary)
 
         def offer(summary: Floats) -> None:
             if self._sideline is not None:

@@ -3,7 +3,6 @@
 import itertools
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from hypothesis import given
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 from xcad.backends.onnx_runtime import import_onnxruntime
 from xcad.bundle import Bundle
 from xcad.lexicon import BOUNDARY
+from xcad_export.drafts import draft_graph
 from xcad_export.phrasing import whole_sentence_graph
 from xcad_export.weights import write_weights
 from xcad_training.justifier_data import fixed_sentence
@@ -54,43 +54,43 @@ def speaker(request, tmp_path_factory):
     return model, shape, import_onnxruntime().InferenceSession(str(path))
 
 
-def say_in_both(model, shape, session, choices, gates):
-    """The graph's outputs, once its words are known to be PyTorch's."""
+def say_in_pytorch(model, shape, choices, gates):
+    """The sentence step's inputs, and the words that it must give."""
     enabled, candidates = model.masks.start(model.masks.facts(torch.tensor([choices])))
     state, word = model.justifier.first_state(gates), torch.tensor([BOUNDARY], dtype=torch.int32)
     inputs = {"gates": gates, "enabled": enabled, "candidates": candidates, "lstm": torch.cat(state)}
     inputs = {name: tensor.numpy() for name, tensor in inputs.items()} | {"words": np.zeros(shape, np.int32)}
-    outputs = dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True))
-
     newest_first = []
     while newest_first[:1] != [BOUNDARY]:
         word, candidates, state = model.speak(gates, enabled, candidates, word, state)
         newest_first.insert(0, int(word))
-    assert outputs["next_words"].ravel().tolist() == newest_first + [BOUNDARY] * (np.prod(shape) - len(newest_first))
-    return outputs, newest_first[::-1]
+    return inputs, newest_first + [BOUNDARY] * (np.prod(shape) - len(newest_first))
 
 
 @given(seed=st.integers(0, 10**6))
 @torch.no_grad()
 def test_one_call_says_what_pytorch_says_word_by_word(speaker, seed):
-    model, random = speaker[0], np.random.default_rng(seed)
+    (model, shape, session), random = speaker, np.random.default_rng(seed)
     choices = [random.integers(len(values)) for values in model.grammar.values.values()]
-    say_in_both(
-        *speaker, choices, torch.from_numpy(random.standard_normal((1, 4 * model.justifier.hidden), np.float32))
-    )
+    gates = torch.from_numpy(random.standard_normal((1, 4 * model.justifier.hidden), np.float32))
+    inputs, expected = say_in_pytorch(model, shape, choices, gates)
+    assert session.run(["next_words"], inputs)[0].ravel().tolist() == expected
 
 
 @torch.no_grad()
-def test_a_draft_is_kept_exactly_when_the_lstm_would_say_it(bundle, lesion):
-    model, graph = Model.from_bundle(bundle), onnx.load(bundle.graph("sentence_step", "int8"))
-    graph.graph.output.append(onnx.helper.make_tensor_value_info("accepted", onnx.TensorProto.BOOL, None))
-    session = import_onnxruntime().InferenceSession(graph.SerializeToString())
-    shape, kept = bundle.tensors["sentence_step"]["words"]["shape"], []
+def test_a_draft_is_rejected_exactly_when_the_lstm_would_say_something_else(bundle, lesion, tmp_path):
+    model, shape, rejections = Model.from_bundle(bundle), bundle.tensors["sentence_step"]["words"]["shape"], []
+    graph = draft_graph(model, shape, write_weights(model, tmp_path))
+    (tmp_path / "draft.onnx").write_bytes(graph.SerializeToString())
+    session = import_onnxruntime().InferenceSession(str(tmp_path / "draft.onnx"))
     features, log_nodes, *_ = model(torch.from_numpy(bundle.preprocessing.apply(lesion))[None])
     seen = model.justifier.look(features, log_nodes[:, model.taxonomy.leaves].exp()).text_feature
     for choices in itertools.product(*(range(len(values)) for values in model.grammar.values.values())):
         gates = model.justifier.gates(seen, model.masks.facts(torch.tensor([choices])))
-        outputs, words = say_in_both(model, shape, session, choices, gates)
-        kept.append(outputs["accepted"].item())
-        assert kept[-1] == (words == fixed_sentence(model, choices)[: len(words)])
-    assert set(kept) == {True, False}
+        inputs, expected = say_in_pytorch(model, shape, choices, gates)
+        inputs = {"gates": inputs["gates"], "enabled": inputs["enabled"], "choices": np.array([choices], np.int32)}
+        words, rejected = session.run(["next_words", "rejected"], inputs)
+        assert [word for word in words.flat if word][::-1] == [word for word in fixed_sentence(model, choices) if word]
+        rejections.append(bool(rejected.item()))
+        assert rejections[-1] == (words.ravel().tolist() != expected)
+    assert set(rejections) == {True, False}

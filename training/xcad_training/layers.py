@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-FORBIDDEN = -1e4  # exp() of it is 0, and it fits fp16 should a backend choose to compute there
+_FORBIDDEN = -1e4  # exp() of it is 0, and it fits fp16 should a backend choose to compute there
 
 
 def penalty(allowed: Tensor) -> Tensor:
-    return (1 - allowed) * FORBIDDEN
+    return (1 - allowed) * _FORBIDDEN
 
 
 def masked(logits: Tensor, allowed: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from xcad import machine
 from xcad.backends.protocol import ALIGNMENT, BackendInfo, Bytes, Call, Program
-from xcad.bundle import Bundle, Precision
+from xcad.bundle import JOINED, Bundle, Precision
 from xcad.errors import BackendError, XcadError
 
 INSTALL_GPU = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
@@ -60,7 +60,7 @@ class _Sessions:
             # In a small graph, more threads take longer to wake than to help, and an arena is slower than malloc.
             small = graph not in dict(self._bundle.networks)
             options.intra_op_num_threads = 1 if small else self._threads
-            options.enable_cpu_mem_arena = not small
+            options.enable_cpu_mem_arena = not small or graph == JOINED
             options.add_session_config_entry("session.force_spinning_stop", "1")  # a pool sleeps once its run ends
             path = str(self._bundle.graph(graph, self.info.precision))
             with _Reporting():
