@@ -95,8 +95,8 @@ def _time_all(
     tasks: dict[tuple[str, str], Task] = {}
     for contender in ours + [peer for peer in lineup.peers if peer.name != names.PAPER]:
         tasks[f"{size} array", contender.name] = contender.from_array, arrays
-    for name, each in stages.items():
-        tasks[f"{size} array", names.floor(name)] = each.encoder_alone, [None]
+        if contender.name in stages:  # straight after it, since a shared machine's speed changes within a round
+            tasks[f"{size} array", names.floor(contender.name)] = stages[contender.name].encoder_alone, [None]
     for group, paths in groups.items():
         wanted = (names.EAGER, names.EAGER_GPU, names.PAPER) if group == size else (names.EAGER,)
         for contender in ours + [peer for peer in lineup.peers if peer.name in wanted]:
