@@ -33,3 +33,11 @@ def test_the_whole_frame_is_kept_at_any_size(height, width):
     squashed = squash(image, 64)
     assert squashed.shape == (64, 64, 3)
     assert squashed.mean() == pytest.approx(image.mean(), abs=4)
+
+
+@given(seed=st.integers(0, 1000), power=st.floats(1, 32), tops=st.tuples(*[st.integers(8, 256)] * 3))
+def test_every_power_gives_what_double_precision_gives(seed, power, tops):
+    image = np.random.default_rng(seed).integers(tops, size=(32, 32, 3)).astype(np.uint8)
+    illuminant = (image.astype(float) ** power).mean((0, 1)) ** (1 / power)
+    expected = (image * np.sqrt(np.mean(illuminant**2)) / illuminant).clip(0, 255)
+    assert np.abs(Preprocessing(32, power).normalise(image) - expected).max() < 1
