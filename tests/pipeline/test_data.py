@@ -142,6 +142,13 @@ def test_a_shipped_model_was_trained_by_its_shipped_recipe(name, recipe, tmp_pat
     assert (shipped.parent is None) == (trained.parent is None)
 
 
+def test_the_recipe_for_a_gpu_keeps_the_shipped_network_and_justifier(bundle, tmp_path, monkeypatch):
+    shutil.copytree(bundle.folder, tmp_path / "bundles" / "taught")
+    monkeypatch.chdir(tmp_path)
+    distilled, shipped = load_recipe("dermoscopy-distilled"), parse_recipe(bundle.manifest["recipe"], "shipped")
+    assert (distilled.diagnosis.network, distilled.justifier) == (shipped.diagnosis.network, shipped.justifier)
+
+
 def drawn(colour=BROWN, patch=None, blur=0, cast=(1, 1, 1), radius=70):
     image, outline = np.full((225, 300, 3), SKIN, np.uint8), np.zeros((225, 300, 3), np.uint8)
     cv2.ellipse(image, (150, 112), (radius + 15, radius), 0, 0, 360, colour, -1)
