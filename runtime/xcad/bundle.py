@@ -46,9 +46,8 @@ class Bundle:
             self.lexicon = Lexicon(manifest["lexicon"] or SILENT)
             self.networks = [network_graphs(fold) for fold in range(manifest["folds"])]
             self.graphs = [*itertools.chain(*self.networks), *(GRAPHS[2:] if self.justifies else ())]
-            self.tensors: dict[str, dict[str, Any]] = {
-                name: manifest["graphs"][name]["tensors"] for name in (*self.graphs, *{JOINED} & {*manifest["graphs"]})
-            }
+            described = [*self.graphs, JOINED] if JOINED in manifest["graphs"] else self.graphs
+            self.tensors: dict[str, dict[str, Any]] = {name: manifest["graphs"][name]["tensors"] for name in described}
         except (KeyError, TypeError, DataError) as error:
             raise BundleError(f"{self.folder / MANIFEST} is incomplete ({error!r}). {_REMEDY}") from error
 

@@ -60,7 +60,7 @@ class _Sessions:
             # In a small graph, more threads take longer to wake than to help, and an arena is slower than malloc.
             small = graph not in dict(self._bundle.networks)
             options.intra_op_num_threads = 1 if small else self._threads
-            options.enable_cpu_mem_arena = not small or graph == JOINED
+            options.enable_cpu_mem_arena = not small or graph == JOINED  # which has enough tensors to gain by it
             options.add_session_config_entry("session.force_spinning_stop", "1")  # a pool sleeps once its run ends
             path = str(self._bundle.graph(graph, self.info.precision))
             with _Reporting():
