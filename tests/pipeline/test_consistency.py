@@ -1,18 +1,15 @@
 """The loss on how a picture's views differ."""
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xcad.errors import DataError
 from xcad.views import VIEWS, turn
 from xcad_training.consistency import disagreement, in_views
 from xcad_training.diagnosis_stage import DiagnosisTraining
 from xcad_training.images import Images
 from xcad_training.model import Model
-from xcad_training.recipe import parse_recipe
 from xcad_training.recipe_files import load_recipe
 
 
@@ -49,46 +46,3 @@ def test_the_weight_adds_to_the_loss_only_where_a_view_changes_the_picture(recip
     assert added > 0.01 and loss(noise, 300) - loss(noise, 0) == pytest.approx(3 * added, rel=0.01)
     symmetric = in_views(noise, 8).unflatten(0, (8, -1)).amax(0)
     assert loss(symmetric, 100) == pytest.approx(loss(symmetric, 0), abs=1e-3)
-
-
-def with_options(recipe, **options):
-    content = load_recipe(recipe).model_dump()
-    return parse_recipe(content | {"diagnosis": content["diagnosis"] | options}, "the recipe")
-
-
-def training_on_noise(recipe, **options):
-    loaded, random = with_options(recipe, batch=8, early_sizes={}, **options), np.random.default_rng(0)
-    torch.manual_seed(0)
-    network, pixels = Model(loaded).diagnosis.eval(), random.integers(256, size=(7, 64, 64, 3), dtype=np.uint8)
-    network.decoder.w_o.weight.data *= 300
-    images = Images(pixels, np.arange(7), pixels[..., 0].copy(), np.zeros(7, np.int64))
-    return DiagnosisTraining(network, loaded, images, images, "")
-
-
-@pytest.mark.parametrize(("share", "redrawn"), [(0.01, 1), (0.5, 4), (1, 8)])
-def test_a_second_view_is_redrawn_or_else_turned_with_its_outline(recipe, share, redrawn):
-    training = training_on_noise(recipe, consistency_weight=1, redrawn_views=share)
-    pixels, outlines, labels, _, positions = training.draw(np.random.default_rng(1), 0)
-    assert len(pixels) == 16 and torch.equal(positions[:8], positions[8:]) and torch.equal(labels, positions)
-    layered = np.concatenate([pixels, outlines[..., None]], -1)
-    turned = [any(np.array_equal(turn(layered[row], view), layered[row + 8]) for view in VIEWS[1:]) for row in range(8)]
-    assert turned == [False] * redrawn + [True] * (8 - redrawn)
-
-
-@torch.no_grad()
-def test_redrawn_views_have_to_agree_and_both_learn_the_label(recipe):
-    light, heavy = (training_on_noise(recipe, consistency_weight=weight, redrawn_views=1) for weight in (1e-9, 100))
-    batch = light.draw(np.random.default_rng(1), 0)
-    firsts, seconds = (tuple(part[half] for part in batch) for half in (slice(8), slice(8, 16)))
-    twice = [tuple(torch.cat([part, part]) for part in half) for half in (firsts, seconds)]
-    first, second = (light.loss(half).item() for half in twice)
-    assert heavy.loss(batch).item() > light.loss(batch).item() + 0.01
-    assert heavy.loss(twice[0]).item() == pytest.approx(first, abs=1e-3)
-    assert first != pytest.approx(second, abs=1e-3)
-    assert light.loss(batch).item() == pytest.approx((first + second) / 2, abs=1e-4)
-
-
-@pytest.mark.parametrize("options", [{}, {"consistency_weight": 1, "distillation": {"teachers": [{}]}}])
-def test_redrawn_views_are_refused_where_they_would_do_nothing(recipe, options):
-    with pytest.raises(DataError, match="redrawn_views needs a consistency_weight"):
-        with_options(recipe, redrawn_views=0.5, **options)

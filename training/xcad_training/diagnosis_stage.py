@@ -1,15 +1,13 @@
 """Training the diagnosis network."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from xcad.errors import DataError
-from xcad_training.consistency import disagreement, in_pairs, in_views
+from xcad_training.consistency import disagreement, in_views
 from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork
 from xcad_training.distillation import Distiller
 from xcad_training.image_stage import ImageStage
@@ -61,13 +59,6 @@ class DiagnosisTraining(ImageStage):
         early = self.recipe.diagnosis.early_sizes
         return min((size for size, end in early.items() if progress < end), default=self.recipe.size)
 
-    def draw(self, random: np.random.Generator, progress: float) -> Batch:
-        batch, share = super().draw(random, progress), self.recipe.diagnosis.redrawn_views
-        if not share:
-            return batch
-        again = batch[4][: math.ceil(share * self.schedule.batch)].numpy()
-        return in_pairs(batch, self.augmented(again, self.size_at(progress), random), int(random.integers(1, 8)))
-
     def _fit_encoder_to(self, size: int) -> None:
         """Early sizes are there to save time, so they go without dilation too."""
         self.network.encoder.dilate(self.recipe.diagnosis.network.dilated and size == self.recipe.size)
@@ -85,10 +76,8 @@ class DiagnosisTraining(ImageStage):
         self._fit_encoder_to(pixels.shape[1])
         if self.distiller is not None:
             shown, labelled = self.distiller.show(pixels)
-        elif options.consistency_weight and not options.redrawn_views:  # which are drawn in pairs
-            shown, labelled = in_views(pixels, 2), len(pixels)
         else:
-            shown, labelled = pixels, len(pixels)
+            shown, labelled = in_views(pixels, 2) if options.consistency_weight else pixels, len(pixels)
         diagnosis = self.diagnose(shown)
         log_leaves = diagnosis.log_nodes[:, self.network.taxonomy.leaves]
         loss = self._loss_on_labels(diagnosis.first(labelled), *(each[:labelled] for each in batch[1:]))
@@ -100,8 +89,7 @@ class DiagnosisTraining(ImageStage):
             pure = rows < labelled  # it has not seen the blends
             loss = loss + self.probe_loss(log_leaves[pure], pooled[pure], batch[4][rows[pure]])
         if options.consistency_weight:
-            views = 2 if options.redrawn_views else len(shown) // len(pixels)
-            loss = loss + options.consistency_weight * disagreement(log_leaves, views)
+            loss = loss + options.consistency_weight * disagreement(log_leaves, len(shown) // len(pixels))
         return loss
 
     def _loss_on_labels(

@@ -6,7 +6,6 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from sklearn.metrics import recall_score, roc_auc_score
 from torch import Tensor
 
@@ -46,10 +45,7 @@ class ImageStage(Stage):
     def draw(self, random: np.random.Generator, progress: float) -> Batch:
         """Pixels, outlines, labels, sources, and the images' positions."""
         chosen = random.choice(len(self.chances), self.schedule.batch, p=self.chances.numpy())
-        return self.augmented(chosen, self.size_at(progress), random)
-
-    def augmented(self, chosen: NDArray[np.int64], size: int, random: np.random.Generator) -> Batch:
-        images, options = self.train_images, self.recipe.diagnosis.augmentation
+        images, options, size = self.train_images, self.recipe.diagnosis.augmentation, self.size_at(progress)
         layered = (cv2.merge([images.pixels[index], images.outlines[index]]) for index in chosen)
         pixels, outlines = zip(*(augment(np.asarray(image), size, options, random) for image in layered), strict=True)
         batch = np.stack(pixels), np.stack(outlines), images.labels[chosen], images.sources[chosen], chosen

@@ -120,15 +120,8 @@ class DiagnosisStage(ImageSchedule):
     probe: Probe | None = None
     hierarchical_weight: NonNegativeFloat = 1.0
     consistency_weight: NonNegativeFloat = 0.0  # of a loss on how two views of a picture differ; it doubles the work
-    redrawn_views: Chance = 0.0  # the share of second views that are augmented anew, not merely flipped or turned
     findings_weight: NonNegativeFloat = 0.0  # of a loss that has the features predict the findings too
     outline_weight: NonNegativeFloat = 0.0  # of a loss on attention that falls outside the lesion's outline
-
-    @model_validator(mode="after")
-    def _second_views_to_redraw(self) -> "DiagnosisStage":
-        if self.redrawn_views and (not self.consistency_weight or self.distillation is not None):
-            raise ValueError("redrawn_views needs a consistency_weight, and can't be used with distillation")
-        return self
 
 
 class JustifierOptions(_Section):
