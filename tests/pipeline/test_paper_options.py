@@ -60,6 +60,26 @@ def test_each_of_the_paper_s_encoders_trains_exports_and_passes_parity(data, tmp
     assert_runs_as_pytorch_does(export_bundle(checkpoint, data, tmp_path / "bundle"))
 
 
+def test_a_layer_is_frozen_by_its_path_and_the_rest_of_its_stage_learns(data, tmp_path):
+    network = SMALL | {"encoder": "test_efficientnet"}
+    weights = []
+    for steps in (1, 3):
+        stage = BRIEF | {"network": network, "frozen": ["blocks.0"], "steps_per_round": steps}
+        recipe = write_recipe(tmp_path / "recipe.yaml", diagnosis=stage, lexicon=None)
+        checkpoint = train(load_recipe(recipe), data, tmp_path / f"run{steps}")
+        weights.append(Model.from_checkpoint(checkpoint).diagnosis.encoder.backbone.blocks.state_dict())
+    moved = {name.split(".")[0] for name in weights[0] if not torch.equal(weights[0][name], weights[1][name])}
+    assert moved == {"1", "2", "3", "4"}
+
+
+@pytest.mark.parametrize("name", ["", "blocks.0", "layer9"])
+def test_freezing_an_unknown_layer_names_the_known_ones(data, tmp_path, name):
+    stage = BRIEF | {"network": SMALL, "frozen": [name]}
+    recipe = write_recipe(tmp_path / "recipe.yaml", diagnosis=stage, lexicon=None)
+    with pytest.raises(DataError, match=f"can't freeze '{name}': the encoder's layers are conv1, bn1,"):
+        train(load_recipe(recipe), data, tmp_path / "run")
+
+
 @torch.no_grad()
 def test_dilation_fills_in_the_cells_between_those_of_the_strided_stage():
     strided, dilated = (network(encoder="resnet18", dilated=each).encoder.backbone.eval() for each in (False, True))

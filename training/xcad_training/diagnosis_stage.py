@@ -49,10 +49,11 @@ class DiagnosisTraining(ImageStage):
         self.probe_loss = None
         if options.probe is not None and opinions is not None:
             self.probe_loss = ProbeLoss(options.probe, opinions, options.network.depth + network.encoder.summary_width)
-        layers = dict(network.encoder.backbone.named_children())
+        layers = dict(network.encoder.backbone.named_modules(remove_duplicate=False))
         for name in options.frozen:
-            if name not in layers:
-                raise DataError(f"can't freeze {name!r}: the encoder's layers are {', '.join(layers)}")
+            if not name or name not in layers:
+                known = ", ".join(dict(network.encoder.backbone.named_children()))
+                raise DataError(f"can't freeze {name!r}: the encoder's layers are {known}")
             layers[name].requires_grad_(False).eval()
 
     def size_at(self, progress: float) -> int:

@@ -112,7 +112,7 @@ class DiagnosisStage(ImageSchedule):
     network: DiagnosisNetworkOptions
     augmentation: Augmentation = Augmentation()
     pretrained: bool = True
-    frozen: list[str] = []  # the backbone's layers that keep their pretrained weights
+    frozen: list[str] = []  # the backbone's layers that keep their pretrained weights, such as layer1 or blocks.0
     early_sizes: dict[Size, Share] = {}  # a smaller image size, and the share of the run after which it ends
     glove: str | None = None  # a file in the data folder, to start the class embeddings from
     balance: Literal["leaves", "sources", "siblings"] = "leaves"  # leaves within each source; siblings is eq. 9
