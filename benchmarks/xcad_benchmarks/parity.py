@@ -26,17 +26,18 @@ def measure_parity(bundle: Bundle, samples: Sequence[Sample], checkpoint: Path |
     torch.set_num_threads(threads)
     model = Model.from_bundle(bundle) if checkpoint is None else Model.from_checkpoint(checkpoint).round_to_fp16()
     images = list(preprocessed(samples, bundle.preprocessing))
-    logger.info("Running %d images in PyTorch, with and without the masks, then in fp32 and INT8", len(images))
+    logger.info("Running %d images in PyTorch, with and without the masks, then in the runtime", len(images))
     reference, unmasked = ([model.explain(image, masks) for image in images] for masks in (True, False))
-    fp32, int8 = run_on_cpu(bundle, "fp32", images), run_on_cpu(bundle, "int8", images)
+    fp32 = run_on_cpu(bundle, "fp32", images)
+    name, default = ("INT8", run_on_cpu(bundle, "int8", images)) if bundle.has_int8 else ("fp32", fp32)
     exact = compare(reference, fp32, bundle.taxonomy)
     return [
         Figure("fp32 against PyTorch: largest difference in a probability", exact.probabilities, ".1e", at_most=1e-4),
         Figure("fp32 against PyTorch: largest difference in a map", exact.maps, ".1e", at_most=1e-4),
         Figure("fp32 against PyTorch: same diagnosis", exact.same_diagnosis, ".1%", at_least=0.999),
         Figure("fp32 against PyTorch: same sentence", exact.same_sentence, ".1%", at_least=0.999),
-        *_int8_figures(bundle, samples, fp32, int8),
-        Figure("Sentences that agree with findings, INT8", _agreement(bundle, model, int8), ".1%", at_least=1),
+        *(_int8_figures(bundle, samples, fp32, default) if bundle.has_int8 else []),
+        Figure(f"Sentences that agree with findings, {name}", _agreement(bundle, model, default), ".1%", at_least=1),
         Figure("The same without the masks, PyTorch", _agreement(bundle, model, unmasked), ".1%"),
         Figure(
             "600×450 array to result: times faster than eager PyTorch", _speed_up(bundle, threads), ".2f", at_least=3
@@ -79,6 +80,6 @@ def _agreement(bundle: Bundle, model: Model, outputs: Sequence[Outputs]) -> floa
 
 
 def _speed_up(bundle: Bundle, threads: int) -> float:
-    pair: list[Contender] = [eager(bundle, threads, "cpu"), open_xcad(bundle, "cpu", "int8", threads)]
+    pair: list[Contender] = [eager(bundle, threads, "cpu"), open_xcad(bundle, "cpu", bundle.cpu_precision, threads)]
     timed = time_interleaved([(contender.from_array, [drawn_photograph((600, 450))]) for contender in pair], Schedule())
     return float(np.median(timed[0].milliseconds) / np.median(timed[1].milliseconds))

@@ -24,7 +24,7 @@ from xcad_export.parity import compare, leaf_scores, run_on_cpu
 from xcad_export.phrasing import whole_sentence_graph
 from xcad_export.quantisation import quantise_encoder
 from xcad_export.suitability import fit_suitability
-from xcad_export.weights import DECODERS_FILE, ENCODER_FILE, write_weights
+from xcad_export.weights import DECODERS_FILE, ENCODER_FILE, Stored, write_weights
 from xcad_training.datasets import in_split, load_samples, split_digests
 from xcad_training.images import leaf_labels, preprocessed
 from xcad_training.model import Model
@@ -35,8 +35,10 @@ MAX_FP32_DIFFERENCE = 1e-4
 MIN_FP32_SAME_SENTENCE = 0.98  # two phrasings can tie to the last bit
 MAX_MOVED: dict[Precision, float] = {"fp16": 0.01, "int8": 0.05}
 
+_FORMAT_WITH_INT8 = 2  # the oldest that fits, so that runtimes already installed can open it
 
-def export_bundle(checkpoint: Path, data: Path, out: Path) -> Bundle:
+
+def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) -> Bundle:
     """`out` gets the new bundle whole, or stays as it was."""
     model = Model.from_checkpoint(checkpoint).round_to_fp16()
     recipe = model.recipe
@@ -45,13 +47,17 @@ def export_bundle(checkpoint: Path, data: Path, out: Path) -> Bundle:
         raise DataError(f"{data} has another training split than the checkpoint: its threshold would not be honest")
     training, validation = in_split(samples, "train"), in_split(samples, "val")
     with _staged(out) as folder:
-        calibration = list(preprocessed(_spread(training, CALIBRATION_IMAGES), recipe.preprocessing))
-        manifest = _describe(model, _write_graphs(model, folder, calibration))
+        weights = write_weights(model, folder)
+        graphs = _write_float_graphs(model, folder, weights)
+        if int8:
+            calibration = list(preprocessed(_spread(training, CALIBRATION_IMAGES), recipe.preprocessing))
+            _add_int8_graphs(graphs, model, folder, weights, calibration)
+        manifest = _describe(model, graphs, _FORMAT_WITH_INT8 if int8 else FORMAT)
         bundle = _seal(manifest, folder)
         logger.info(
             "Fitting the flag's threshold and the suitability check, with %d validation images", len(validation)
         )
-        validated = run_on_cpu(bundle, "int8", preprocessed(validation, recipe.preprocessing))
+        validated = run_on_cpu(bundle, bundle.cpu_precision, preprocessed(validation, recipe.preprocessing))
         if (taxonomy := model.taxonomy).malignant.any():
             scores = leaf_scores(validated, taxonomy) @ taxonomy.malignant
             malignant = taxonomy.malignant[leaf_labels(validation, taxonomy)]
@@ -68,6 +74,8 @@ def verify(bundle: Bundle, model: Model, images: Sequence[Pixels]) -> None:
     logger.info("Comparing the bundle with PyTorch on %d validation images", len(images))
     expected = [model.explain(image) for image in images]
     for precision in ("fp32", *MAX_MOVED):
+        if precision == "int8" and not bundle.has_int8:
+            continue
         off = compare(expected, run_on_cpu(bundle, precision, images), model.taxonomy)
         summary = (
             f"probabilities within {off.probabilities:.1e}, maps within {off.maps:.1e}, {off.moved:.2%} of the "
@@ -79,7 +87,10 @@ def verify(bundle: Bundle, model: Model, images: Sequence[Pixels]) -> None:
         else:
             agrees = off.moved <= MAX_MOVED[precision]
         if not agrees:
-            raise BundleError(f"the {precision} graphs differ from PyTorch, so no bundle was written: {summary}")
+            remedy = ". Export it with --no-int8, and a CPU will run it in fp32" if precision == "int8" else ""
+            raise BundleError(
+                f"the {precision} graphs differ from PyTorch, so no bundle was written: {summary}{remedy}"
+            )
         logger.info("  %s: %s", precision, summary)
 
 
@@ -92,8 +103,7 @@ def _spread(samples: Sequence[Sample], count: int) -> list[Sample]:
     return [sample for _, sample in sorted(ranked, key=lambda pair: pair[0])[:count]]
 
 
-def _write_graphs(model: Model, folder: Path, calibration: Sequence[Pixels]) -> dict[str, Any]:
-    weights = write_weights(model, folder)
+def _write_float_graphs(model: Model, folder: Path, weights: dict[str, Stored]) -> dict[str, Any]:
     entries: dict[str, Any] = {}
     for precision, source in (("fp32", model), ("fp16", copy.deepcopy(model).half())):
         logger.info("Converting the %s graphs", precision)
@@ -102,6 +112,12 @@ def _write_graphs(model: Model, folder: Path, calibration: Sequence[Pixels]) -> 
             (folder / file).write_bytes(converted.SerializeToString())
             entry = entries.setdefault(name, {"tensors": describe_tensors(converted), "files": {}})
             entry["files"][precision] = [file, *weight_files(converted)]
+    return entries
+
+
+def _add_int8_graphs(
+    entries: dict[str, Any], model: Model, folder: Path, weights: dict[str, Stored], calibration: Sequence[Pixels]
+) -> None:
     for entry in entries.values():
         entry["files"]["int8"] = entry["files"]["fp32"]
     if model.justifies:
@@ -117,13 +133,12 @@ def _write_graphs(model: Model, folder: Path, calibration: Sequence[Pixels]) -> 
     for name, _ in map(network_graphs, range(model.recipe.folds)):
         quantise_encoder(folder / f"{name}.fp32.onnx", folder / f"{name}.int8.onnx", calibration)
         entries[name]["files"]["int8"] = [f"{name}.int8.onnx"]
-    return entries
 
 
-def _describe(model: Model, graphs: dict[str, Any]) -> dict[str, Any]:
+def _describe(model: Model, graphs: dict[str, Any], version: int) -> dict[str, Any]:
     recipe = model.recipe.model_dump(mode="json")
     return {
-        "format": FORMAT,
+        "format": version,
         **{key: recipe[key] for key in ("name", "version", "intended_use", "folds")},
         **asdict(model.lineage),
         "thresholds": {"malignancy": None},

@@ -21,6 +21,7 @@ def bundle(
     out: Annotated[
         Path, typer.Option(help="The bundle's folder: new, empty, or a bundle to replace.", file_okay=False)
     ],
+    int8: Annotated[bool, typer.Option(help="Without INT8, a CPU runs the model in fp32.")] = True,
 ) -> None:
     """Write the ONNX graphs and the manifest, and verify them against PyTorch."""
     with needs_extra("export"):
@@ -30,7 +31,7 @@ def bundle(
     warnings.simplefilter("ignore")
     for name in (None, "torch.onnx"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    typer.echo(export_bundle(checkpoint, data, out).folder)
+    typer.echo(export_bundle(checkpoint, data, out, int8).folder)
 
 
 @app.command()

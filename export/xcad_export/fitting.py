@@ -34,13 +34,14 @@ def store_known_answer(bundle: Bundle, folder: Path) -> dict[str, Any]:
     """
     random = np.random.default_rng(0)
     pictures = [bundle.preprocessing.apply(draw_lesion(seed)[0]) for seed in range(_DRAWINGS)]
-    answers = {precision: run_on_cpu(bundle, precision, pictures) for precision in get_args(Precision)}
+    precisions = [precision for precision in get_args(Precision) if precision != "int8" or bundle.has_int8]
+    answers = {precision: run_on_cpu(bundle, precision, pictures) for precision in precisions}
     others = list(answers.values())
     for _ in range(_NOISY_COPIES):
         noisy = [
             (picture + random.integers(-1, 2, picture.shape)).clip(0, 255).astype(np.uint8) for picture in pictures
         ]
-        others.append(run_on_cpu(bundle, "int8", noisy))
+        others.append(run_on_cpu(bundle, bundle.cpu_precision, noisy))
     sentences = [len({tuple(run[index].words) for run in others}) for index in range(_DRAWINGS)]
     certainty = leaf_scores(answers["fp32"], bundle.taxonomy).max(axis=1)
     best = min(range(_DRAWINGS), key=lambda index: (sentences[index], certainty[index]))

@@ -67,7 +67,9 @@ def quantise_encoder(source: Path, target: Path, images: Sequence[Pixels]) -> No
     model.ir_version = IR_VERSION
     onnx.save(model, target)
     if left := [op for op in fused_operators(target) if op in ("Conv", "FusedConv")]:
-        raise DataError(f"{len(left)} of the INT8 encoder's convolutions would still run in float")
+        raise DataError(
+            f"{len(left)} of the INT8 encoder's convolutions would still run in float: export with --no-int8"
+        )
 
 
 def _round_convolution(graph: onnx.GraphProto, node: onnx.NodeProto, calibration: Calibration) -> list[dict[str, Any]]:

@@ -36,7 +36,7 @@ def fit_suitability(
         if index % _SPOILT_EVERY == 0:  # a poor photograph of the right thing is to be warned of, not refused
             prepared[-1] = bundle.preprocessing.apply(_spoil(image, random))
     whitening = _whitening(
-        np.array([tamed(outputs.summary) for outputs in run_on_cpu(bundle, "int8", prepared)], np.float64)
+        np.array([tamed(outputs.summary) for outputs in run_on_cpu(bundle, bundle.cpu_precision, prepared)], np.float64)
     )
     np.save(folder / WHITENING, whitening)
 

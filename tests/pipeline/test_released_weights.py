@@ -22,7 +22,9 @@ def from_bundle(folder):
     return Model.from_bundle(Bundle(folder / "bundle"))
 
 
-@pytest.mark.parametrize(("load", "version"), [(from_checkpoint, 1), (from_bundle, 1), (from_bundle, 2)])
+@pytest.mark.parametrize(
+    ("load", "version"), [(from_checkpoint, 1), (from_bundle, 1), (from_bundle, 2), (from_bundle, 3)]
+)
 def test_released_weights_say_what_they_said(load, version, lesion):
     folder = RELEASED / f"format-{version}"
     model, expected = load(folder), json.loads((folder / "result.json").read_text())

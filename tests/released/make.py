@@ -1,4 +1,4 @@
-"""Store what a release writes, for later ones to open. Run it with that release installed: make.py FOLDER"""
+"""Store what a release writes, for later ones to open. With that release installed: make.py FOLDER [--no-int8]"""
 
 import json
 import shutil
@@ -20,7 +20,7 @@ out.mkdir()
 with tempfile.TemporaryDirectory() as scratch:
     data = write_data(Path(scratch) / "data")
     checkpoint = train(load_recipe(write_recipe(out / "recipe.yaml")), data, Path(scratch) / "run")
-    export_bundle(Path(shutil.copy(checkpoint, out)), data, out / "bundle")
+    export_bundle(Path(shutil.copy(checkpoint, out)), data, out / "bundle", int8="--no-int8" not in sys.argv)
 with xcad.Diagnoser(out / "bundle", "cpu", "fp32") as diagnoser:
     result = diagnoser.diagnose(draw_lesion()[0], channels="rgb", force=True)
 (out / "result.json").write_text(json.dumps(result.to_dict()) + "\n")

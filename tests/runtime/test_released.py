@@ -25,9 +25,10 @@ def test_a_bundle_gives_the_result_that_its_release_gave(lesion, version):
     assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=2e-3)
 
 
-@pytest.mark.parametrize("precision", ["int8", "fp32"])
+@pytest.mark.parametrize("precision", ["auto", "fp32"])
 def test_a_bundle_gives_its_known_answer(precision, version):
     bundle = Bundle(RELEASED / f"format-{version}" / "bundle")
     assert bundle.manifest["format"] == version
     with closing(open_backend(bundle, Request("cpu", precision))) as backend:
-        assert known_answer.check(bundle, backend) <= known_answer.TOLERANCES[precision]
+        assert backend.info.precision == ("int8" if precision == "auto" and version < 3 else "fp32")
+        assert known_answer.check(bundle, backend) <= known_answer.TOLERANCES[backend.info.precision]

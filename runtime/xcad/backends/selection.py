@@ -53,6 +53,11 @@ class Request:
         offered = " or ".join(PRECISIONS[names[0]])
         raise BackendError(f"the {names[0]} backend runs {offered}, not {self.precision}", "bad_argument")
 
+    def precision_on(self, backend: BackendChoice, bundle: Bundle) -> Precision:
+        if self.precision != "auto":
+            return self.precision
+        return bundle.cpu_precision if backend == "cpu" else PRECISIONS[backend][0]
+
 
 def open_backend(bundle: Bundle, request: Request) -> Backend:
     *preferred, last = request.candidates()
@@ -67,7 +72,9 @@ def open_backend(bundle: Bundle, request: Request) -> Backend:
 
 
 def _open(name: BackendChoice, bundle: Bundle, request: Request) -> Backend:
-    precision = PRECISIONS[name][0] if request.precision == "auto" else request.precision
+    precision = request.precision_on(name, bundle)
+    if precision == "int8" and not bundle.has_int8:
+        raise BackendError(f"{bundle.name} was exported without int8: use the precision auto or fp32", "bad_argument")
     if name == "cpu":
         return CpuBackend(bundle, precision, request.threads)
     if machine.nvidia_driver() is None:

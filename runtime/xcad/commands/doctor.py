@@ -11,7 +11,7 @@ import typer
 from xcad import known_answer
 from xcad.backends.engine_backend import EngineBackend
 from xcad.backends.engine_cache import engine_folder
-from xcad.backends.selection import PRECISIONS, PrecisionChoice, Request, default_threads, open_backend
+from xcad.backends.selection import PrecisionChoice, Request, default_threads, open_backend
 from xcad.bundle import DEFAULT_MODEL, Bundle
 from xcad.commands.common import FAILED, EnginesOption, JsonOption, ModelOption, RebuildOption, make_app, run
 from xcad.errors import BackendError, BundleError
@@ -82,7 +82,7 @@ def _check_model(model: str, request: Request) -> dict[str, Any]:
 
 
 def _check_backend(bundle: Bundle, request: Request) -> dict[str, Any]:
-    precision = PRECISIONS[request.backend][0] if request.precision == "auto" else request.precision
+    precision = request.precision_on(request.backend, bundle)
     entry: dict[str, Any] = {"name": request.backend, "precision": precision, "state": "ok"}
     entry |= dict.fromkeys(("reason", "difference", "engines_sha256", "cuda_graph"))
     try:

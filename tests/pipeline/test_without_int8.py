@@ -1,0 +1,52 @@
+"""Bundles for encoders that INT8 spoils."""
+
+import json
+
+import pytest
+
+import xcad
+from xcad.bundle import Bundle
+from xcad.errors import BundleError
+from xcad_export import bundling
+from xcad_training.model import Model
+
+
+@pytest.fixture(scope="module")
+def unquantised(command, data, trained, tmp_path_factory):
+    out = tmp_path_factory.mktemp("bundles") / "unquantised"
+    command("xcad-export", "bundle", trained, "--data", data, "--out", out, "--no-int8")
+    return out
+
+
+def test_an_int8_encoder_that_is_too_far_off_names_the_way_out(exported, lesion, monkeypatch):
+    monkeypatch.setitem(bundling.MAX_MOVED, "int8", 0)
+    bundle = Bundle(exported)
+    with pytest.raises(BundleError, match=r"int8 graphs differ from PyTorch.*--no-int8"):
+        bundling.verify(bundle, Model.from_bundle(bundle), [bundle.preprocessing.apply(lesion)])
+
+
+def test_only_a_bundle_without_int8_needs_the_newer_format(exported, unquantised):
+    assert [Bundle(folder).manifest["format"] for folder in (exported, unquantised)] == [2, 3]
+    assert not list(unquantised.glob("*int8*"))
+
+
+def test_a_cpu_runs_it_in_fp32_unasked(exported, unquantised, lesion):
+    with xcad.Diagnoser(unquantised, "cpu") as default, xcad.Diagnoser(exported, "cpu", "fp32") as asked:
+        got, expected = (each.diagnose(lesion, channels="rgb", force=True) for each in (default, asked))
+    assert got.probabilities == pytest.approx(expected.probabilities, abs=1e-6)
+    assert got.sentence == expected.sentence
+
+
+def test_asking_for_int8_is_refused_with_the_cause(unquantised):
+    with pytest.raises(xcad.XcadError, match="exported without int8"):
+        xcad.Diagnoser(unquantised, "cpu", "int8")
+
+
+def test_the_doctor_proves_it_in_fp32(command, unquantised):
+    backends = json.loads(command("xcad-doctor", "--model", unquantised, "--json").stdout)["backends"]
+    assert [(each["precision"], each["state"]) for each in backends if each["name"] == "cpu"] == [("fp32", "ok")]
+
+
+def test_parity_claims_nothing_of_int8(command, data, unquantised):
+    report = command("xcad-bench", "parity", "--data", data, "--model", unquantised, "--json").stdout
+    assert "Sentences that agree with findings, fp32" in report and "INT8" not in report
