@@ -29,14 +29,15 @@ def measure_parity(bundle: Bundle, samples: Sequence[Sample], checkpoint: Path |
     logger.info("Running %d images in PyTorch, with and without the masks, then in the runtime", len(images))
     reference, unmasked = ([model.explain(image, masks) for image in images] for masks in (True, False))
     fp32 = run_on_cpu(bundle, "fp32", images)
-    name, default = ("INT8", run_on_cpu(bundle, "int8", images)) if bundle.has_int8 else ("fp32", fp32)
+    quantised = "int8" in bundle.precisions
+    name, default = ("INT8", run_on_cpu(bundle, "int8", images)) if quantised else ("fp32", fp32)
     exact = compare(reference, fp32, bundle.taxonomy)
     return [
         Figure("fp32 against PyTorch: largest difference in a probability", exact.probabilities, ".1e", at_most=1e-4),
         Figure("fp32 against PyTorch: largest difference in a map", exact.maps, ".1e", at_most=1e-4),
         Figure("fp32 against PyTorch: same diagnosis", exact.same_diagnosis, ".1%", at_least=0.999),
         Figure("fp32 against PyTorch: same sentence", exact.same_sentence, ".1%", at_least=0.999),
-        *(_int8_figures(bundle, samples, fp32, default) if bundle.has_int8 else []),
+        *(_int8_figures(bundle, samples, fp32, default) if quantised else []),
         Figure(f"Sentences that agree with findings, {name}", _agreement(bundle, model, default), ".1%", at_least=1),
         Figure("The same without the masks, PyTorch", _agreement(bundle, model, unmasked), ".1%"),
         Figure(

@@ -73,9 +73,7 @@ def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) ->
 def verify(bundle: Bundle, model: Model, images: Sequence[Pixels]) -> None:
     logger.info("Comparing the bundle with PyTorch on %d validation images", len(images))
     expected = [model.explain(image) for image in images]
-    for precision in ("fp32", *MAX_MOVED):
-        if precision == "int8" and not bundle.has_int8:
-            continue
+    for precision in bundle.precisions:
         off = compare(expected, run_on_cpu(bundle, precision, images), model.taxonomy)
         summary = (
             f"probabilities within {off.probabilities:.1e}, maps within {off.maps:.1e}, {off.moved:.2%} of the "

@@ -2,14 +2,14 @@
 
 import math
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from xcad import known_answer
-from xcad.bundle import Bundle, Precision
+from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
 from xcad.errors import DataError
 from xcad_export.parity import leaf_scores, run_on_cpu
@@ -34,8 +34,7 @@ def store_known_answer(bundle: Bundle, folder: Path) -> dict[str, Any]:
     """
     random = np.random.default_rng(0)
     pictures = [bundle.preprocessing.apply(draw_lesion(seed)[0]) for seed in range(_DRAWINGS)]
-    precisions = [precision for precision in get_args(Precision) if precision != "int8" or bundle.has_int8]
-    answers = {precision: run_on_cpu(bundle, precision, pictures) for precision in precisions}
+    answers = {precision: run_on_cpu(bundle, precision, pictures) for precision in bundle.precisions}
     others = list(answers.values())
     for _ in range(_NOISY_COPIES):
         noisy = [

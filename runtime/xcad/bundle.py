@@ -48,14 +48,14 @@ class Bundle:
             self.graphs = [*itertools.chain(*self.networks), *(GRAPHS[2:] if self.justifies else ())]
             described = [*self.graphs, JOINED] if JOINED in manifest["graphs"] else self.graphs
             self.tensors: dict[str, dict[str, Any]] = {name: manifest["graphs"][name]["tensors"] for name in described}
-            self.has_int8 = "int8" in manifest["graphs"]["encoder"]["files"]
+            self.precisions: list[Precision] = list(manifest["graphs"]["encoder"]["files"])
         except (KeyError, TypeError, DataError) as error:
             raise BundleError(f"{self.folder / MANIFEST} is incomplete ({error!r}). {_REMEDY}") from error
 
     @property
     def cpu_precision(self) -> Precision:
         """The CPU's default, through which export fits the thresholds."""
-        return "int8" if self.has_int8 else "fp32"
+        return "int8" if "int8" in self.precisions else "fp32"
 
     def graph(self, graph: str, precision: Precision) -> Path:
         """The ONNX file, once it and the weights that it refers to are known to be intact."""

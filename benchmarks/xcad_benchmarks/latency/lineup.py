@@ -107,7 +107,7 @@ def _peer_makers(
     yield names.PAPER, partial(in_torch, "paper_set_up")
     yield names.ONNX_RUNTIME, partial(graph_peers.onnx_runtime, bundle, threads)
     yield names.OPENVINO, partial(graph_peers.openvino, bundle, threads, "fp32")
-    if bundle.has_int8:
+    if "int8" in bundle.precisions:
         yield names.OPENVINO_INT8, partial(graph_peers.openvino, bundle, threads, "int8")
     if machine.nvidia_driver() is not None:
         yield names.EAGER_GPU, partial(in_torch, "eager", "cuda")

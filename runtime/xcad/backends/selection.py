@@ -73,8 +73,8 @@ def open_backend(bundle: Bundle, request: Request) -> Backend:
 
 def _open(name: BackendChoice, bundle: Bundle, request: Request) -> Backend:
     precision = request.precision_on(name, bundle)
-    if precision == "int8" and not bundle.has_int8:
-        raise BackendError(f"{bundle.name} was exported without int8: use the precision auto or fp32", "bad_argument")
+    if precision not in bundle.precisions:
+        raise BackendError(f"{bundle.name} was exported without {precision}: use the precision auto", "bad_argument")
     if name == "cpu":
         return CpuBackend(bundle, precision, request.threads)
     if machine.nvidia_driver() is None:

@@ -39,7 +39,9 @@ def infer(
     ],
     model: ModelOption = DEFAULT_MODEL,
     backend: Annotated[BackendChoice, typer.Option(help="auto tries tensorrt, cuda, then cpu.")] = "auto",
-    precision: Annotated[PrecisionChoice, typer.Option(help="auto: fp16 on a GPU, else int8 or fp32.")] = "auto",
+    precision: Annotated[
+        PrecisionChoice, typer.Option(help="auto is fp16 on a GPU, and int8 on a CPU if the model has it.")
+    ] = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each image.")] = False,
     csv: Annotated[Path | None, typer.Option(help="Write a row for each image here.", dir_okay=False)] = None,
     out: Annotated[Path | None, typer.Option(help="Write pictures and reports here.", file_okay=False)] = None,

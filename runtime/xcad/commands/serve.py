@@ -35,7 +35,9 @@ def serve(
     queue: Annotated[int, typer.Option(min=1, max=1024, help="The most requests in hand at once.")] = Limits.queue,
     model: ModelOption = DEFAULT_MODEL,
     backend: Annotated[BackendChoice, typer.Option(help="auto tries tensorrt, cuda, then cpu.")] = "auto",
-    precision: Annotated[PrecisionChoice, typer.Option(help="auto: fp16 on a GPU, else int8 or fp32.")] = "auto",
+    precision: Annotated[
+        PrecisionChoice, typer.Option(help="auto is fp16 on a GPU, and int8 on a CPU if the model has it.")
+    ] = "auto",
     views: Annotated[int, typer.Option(min=1, max=8, help="Average this many flipped and rotated views.")] = 1,
     threads: ThreadsOption = None,
     engines: EnginesOption = None,
