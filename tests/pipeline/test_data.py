@@ -109,6 +109,7 @@ def test_cbis_ddsm_labels_and_compound_findings(tmp_path):
         ({"format": 2}, "Upgrade xcad"),
         ({"size": 100}, "size: .* multiple of 32"),
         ({"sise": 64}, "sise: Extra inputs"),
+        ({"diagnosis": {"network": {"encoder": "vgg16"}, "distillation": {}}}, "1 to 8 teachers and bundles.* got 0"),
         ({"taxonomy": "absent.yaml"}, "nor one of the shipped taxonomies: .*isic2018-t3"),
     ],
 )

@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from xcad.errors import DataError
+from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.consistency import disagreement, in_views
 from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork
 from xcad_training.distillation import Distiller
@@ -29,7 +31,7 @@ class DiagnosisTraining(ImageStage):
         val: Images,
         fingerprint: str,
         findings: Tensor | None = None,
-        teachers: Sequence[Teacher] = (),
+        teachers: Sequence[Teacher | BundleTeacher] = (),
         opinions: Opinions | None = None,
     ) -> None:
         """`findings` holds each training image's, if the features are to learn them too."""
@@ -57,6 +59,10 @@ class DiagnosisTraining(ImageStage):
             layers[name].requires_grad_(False).eval()
 
     def size_at(self, progress: float) -> int:
+        """Teachers always get the whole size, and the student a reduced copy."""
+        return self._student_size_at(progress) if self.distiller is None else self.recipe.size
+
+    def _student_size_at(self, progress: float) -> int:
         early = self.recipe.diagnosis.early_sizes
         return min((size for size, end in early.items() if progress < end), default=self.recipe.size)
 
@@ -74,12 +80,14 @@ class DiagnosisTraining(ImageStage):
 
     def loss(self, batch: Batch) -> Tensor:
         pixels, options = batch[0], self.recipe.diagnosis
-        self._fit_encoder_to(pixels.shape[1])
         if self.distiller is not None:
             shown, labelled = self.distiller.show(pixels)
+            seen = _reduced(shown, self._student_size_at(self._progress(self.global_step)))
         else:
             shown, labelled = in_views(pixels, 2) if options.consistency_weight else pixels, len(pixels)
-        diagnosis = self.diagnose(shown)
+            seen = shown
+        self._fit_encoder_to(seen.shape[1])
+        diagnosis = self.diagnose(seen)
         log_leaves = diagnosis.log_nodes[:, self.network.taxonomy.leaves]
         loss = self._loss_on_labels(diagnosis.first(labelled), *(each[:labelled] for each in batch[1:]))
         if self.distiller is not None:
@@ -103,3 +111,10 @@ class DiagnosisTraining(ImageStage):
             logits = list(self.finding_heads(attended).float().split(self.finding_sizes, -1))
             loss = loss + options.findings_weight * findings_loss(logits, self.findings[chosen.cpu()].to(self.device))
         return loss + options.outline_weight * stray_attention(diagnosis.attention, outlines)
+
+
+def _reduced(pictures: Tensor, size: int) -> Tensor:
+    if pictures.shape[1] == size:
+        return pictures
+    channels_first: Tensor = functional.interpolate(pictures.permute(0, 3, 1, 2), size, mode="bicubic", antialias=True)
+    return channels_first.permute(0, 2, 3, 1).contiguous()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.consistency import in_views
 from xcad_training.recipe import Distillation
 from xcad_training.stage import has_fast_bf16
@@ -19,12 +20,15 @@ class Distiller(nn.Module):
     """Each picture is shown in several views, which the teachers share out. Every view must give their mean verdict,
     so the student also learns that a flip or a turn changes nothing."""
 
-    def __init__(self, options: Distillation, teachers: Sequence[Teacher], depth: int) -> None:
+    def __init__(self, options: Distillation, teachers: Sequence[Teacher | BundleTeacher], depth: int) -> None:
         super().__init__()
         self.options, self.views = options, max(len(teachers), 2)
         dtype = torch.bfloat16 if has_fast_bf16() else torch.float32
         # A plain list, which keeps them out of the optimiser and the resume file.
-        self.teachers = [teacher.eval().requires_grad_(False).to(dtype) for teacher in teachers]
+        self.teachers = [teacher.eval().requires_grad_(False) for teacher in teachers]
+        for teacher in self.teachers:
+            if isinstance(teacher, Teacher):
+                teacher.to(dtype)
         self.heads = nn.ModuleList(
             nn.Sequential(nn.Linear(depth, _HEAD_WIDTH), nn.GELU(), nn.Linear(_HEAD_WIDTH, teacher.width))
             for teacher in teachers

@@ -1,4 +1,4 @@
-"""Starting from a bundle's weights."""
+"""Starting from a bundle's weights, and taking on its terms."""
 
 from xcad.bundle import Bundle
 from xcad.errors import DataError
@@ -18,11 +18,17 @@ def inherit(model: Model, bundle: Bundle) -> None:
         except RuntimeError:
             _take_encoder(network, parent.diagnosis, bundle.name)
     model.lineage.parent = {"name": bundle.name, "version": bundle.version, "sha256": bundle.sha256}
-    model.lineage.training_data += parent.lineage.training_data
-    model.lineage.split_sha256 |= parent.lineage.split_sha256
-    terms = "; ".join(f"{entry['title']}: {entry['licence']}" for entry in parent.lineage.training_data)
+    inherit_terms(model, bundle, "starts from")
+
+
+def inherit_terms(model: Model, bundle: Bundle, relation: str) -> None:
+    """Whatever learns from a model has learnt from that model's data too."""
+    lineage, data = model.lineage, bundle.manifest["training_data"]
+    lineage.training_data += [entry for entry in data if entry not in lineage.training_data]
+    lineage.split_sha256 |= bundle.manifest["split_sha256"]
+    terms = "; ".join(f"{entry['title']}: {entry['licence']}" for entry in data)
     logger.warning(
-        "This model starts from %s, so it inherits the licences of that model's data (%s).", bundle.name, terms
+        "This model %s %s, so it inherits the licences of that model's data (%s).", relation, bundle.name, terms
     )
 
 

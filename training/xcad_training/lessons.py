@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from xcad.bundle import digest_of
+from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.diagnosis_stage import DiagnosisTraining
 from xcad_training.findings import UNKNOWN, Findings
 from xcad_training.images import Images, load_images
@@ -28,12 +29,14 @@ class Lessons:
         self._out, self._cluster = out, cluster
         self._images = load_images(samples, model.taxonomy, model.recipe.preprocessing)
 
-    def teach(self, findings: Findings) -> tuple[bool, str]:
+    def teach(self, findings: Findings, trained: Sequence[BundleTeacher] = ()) -> tuple[bool, str]:
         """Returns whether this is the cluster's first process, and the run's fingerprint."""
         model, recipe = self._model, self._model.recipe
         entries = recipe.diagnosis.distillation.teachers if recipe.diagnosis.distillation else []
-        teachers = [self._train_teacher(number, entry) for number, entry in enumerate(entries, 1)]
+        teachers: list[Teacher | BundleTeacher] = [self._train_teacher(*each) for each in enumerate(entries, 1)]
+        teachers += trained
         lines, hints = [model.lineage.parent["sha256"]] if model.lineage.parent else [], None
+        lines += [teacher.bundle.sha256 for teacher in trained]
         if recipe.diagnosis.findings_weight and recipe.lexicon is not None:
             unknown = [UNKNOWN] * len(recipe.lexicon.attributes)
             hints = torch.tensor([findings.get(sample, unknown) for sample in self._samples])

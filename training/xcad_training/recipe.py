@@ -15,6 +15,7 @@ from pydantic import (
 
 from xcad.errors import DataError
 from xcad.preprocessing import Preprocessing
+from xcad.views import VIEWS
 
 FORMAT = 1
 
@@ -93,11 +94,18 @@ class TeacherStage(ImageSchedule):
 
 
 class Distillation(_Section):
-    teachers: list[TeacherStage] = Field(min_length=1, max_length=8)
+    teachers: list[TeacherStage] = []  # which are fine-tuned first
+    bundles: list[str] = []  # exported models, which teach as they are
     weight: NonNegativeFloat = 1.0  # of the loss on the teachers' probabilities
     temperature: PositiveFloat = 2.0
     feature_weight: NonNegativeFloat = 2.0  # of the loss on their features, cell by cell
     blended: Share = 0.5  # of the pictures
+
+    @model_validator(mode="after")
+    def _one_view_for_each(self) -> "Distillation":
+        if not 1 <= (count := len(self.teachers) + len(self.bundles)) <= len(VIEWS):
+            raise ValueError(f"expected 1 to {len(VIEWS)} teachers and bundles in all, got {count}")
+        return self
 
 
 class Probe(_Section):
@@ -160,6 +168,16 @@ class Recipe(_Section):
     @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(self.size, self.shades_of_gray, self.stretch_contrast)
+
+    @property
+    def teaching_bundles(self) -> list[str]:
+        return self.diagnosis.distillation.bundles if self.diagnosis.distillation else []
+
+    def with_teaching_bundles(self, bundles: list[str]) -> "Recipe":
+        if self.diagnosis.distillation is None:
+            return self
+        distillation = self.diagnosis.distillation.model_copy(update={"bundles": bundles})
+        return self.model_copy(update={"diagnosis": self.diagnosis.model_copy(update={"distillation": distillation})})
 
     @model_validator(mode="after")
     def _justifier_for_lexicon(self) -> "Recipe":

@@ -23,13 +23,17 @@ def load_recipe(name_or_path: str | Path) -> Recipe:
             content[key] = _read_yaml(_locate(content[key], folder, path.parent))
     if isinstance(content.get("parent"), str):
         content = _inherit(content, path.parent)
-    return parse_recipe(content, str(path))
+    recipe = parse_recipe(content, str(path))
+    return recipe.with_teaching_bundles([str(_open(name, path.parent).folder) for name in recipe.teaching_bundles])
+
+
+def _open(bundle: str, beside: Path) -> Bundle:
+    return Bundle(beside / bundle if (beside / bundle).is_dir() else bundle)
 
 
 def _inherit(content: dict[str, Any], beside: Path) -> dict[str, Any]:
     """What a recipe leaves out of the network and its input is its parent's."""
-    own = beside / content["parent"]
-    parent = Bundle(own if own.is_dir() else content["parent"])
+    parent = _open(content["parent"], beside)
     recipe, stage = parent.manifest["recipe"], content.get("diagnosis") or {}
     if isinstance(stage, dict):
         stage = {key: recipe["diagnosis"][key] for key in ("network", "augmentation")} | stage

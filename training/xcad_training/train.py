@@ -12,10 +12,11 @@ from xcad.errors import DataError
 from xcad.lexicon import Lexicon
 from xcad.log import logger
 from xcad.taxonomy import Taxonomy
+from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.calibration import calibrate, calibrate_findings
 from xcad_training.datasets import describe_data, in_split, load_samples, split_digests, without_fold
 from xcad_training.findings import UNKNOWN, Findings, label_findings
-from xcad_training.fine_tuning import inherit
+from xcad_training.fine_tuning import inherit, inherit_terms
 from xcad_training.glove import embed_names
 from xcad_training.images import leaf_labels, load_images
 from xcad_training.justifier_data import make_examples, run_frozen
@@ -34,17 +35,18 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
     """Train, or resume what `out` holds, and return the checkpoint's path; None in a cluster's other processes."""
     samples = load_samples(data, recipe.data_sets)
     _check_classes(recipe, samples)
+    teachers = [BundleTeacher(Bundle(name), recipe) for name in recipe.teaching_bundles]
     # Before the long stage, so that a fault in the findings doesn't surface an hour in.
     findings = _label(recipe, samples)
     if not findings:
         recipe = recipe.model_copy(update={"lexicon": None, "justifier": None})
-    model = _start(recipe, data, samples)
+    model = _start(recipe, data, samples, [teacher.bundle for teacher in teachers])
     out.mkdir(parents=True, exist_ok=True)
     learning, validation = (in_split(samples, split) for split in _LEARNING_SPLITS)
     val_images = load_images(validation, model.taxonomy, recipe.preprocessing)
     for fold in range(recipe.folds):
         lessons = Lessons(model, fold, without_fold(learning, fold, recipe.folds), val_images, out, cluster)
-        is_first_process, fingerprint = lessons.teach(findings)
+        is_first_process, fingerprint = lessons.teach(findings, teachers)
         del lessons  # with its images
     if not is_first_process:
         return None
@@ -87,26 +89,35 @@ def _label(recipe: Recipe, samples: Sequence[Sample]) -> Findings:
     return findings
 
 
-def _start(recipe: Recipe, data: Path, samples: Sequence[Sample]) -> Model:
+def _start(recipe: Recipe, data: Path, samples: Sequence[Sample], teachers: Sequence[Bundle]) -> Model:
     torch.manual_seed(recipe.seed)
     parent = None if recipe.parent is None else Bundle(recipe.parent)
     if parent is not None:
         recipe = recipe.model_copy(update={"parent": parent.name})  # the bundle shouldn't record this machine's paths
+    recipe = recipe.with_teaching_bundles([f"{teacher.name} {teacher.version}" for teacher in teachers])
     model = Model(recipe, recipe.diagnosis.pretrained and parent is None)
     if recipe.diagnosis.glove is not None:
         for network in model.networks:
             embed_names(network.decoder.embedding, model.taxonomy, data / recipe.diagnosis.glove)
     if parent is not None:
         inherit(model, parent)
+    for teacher in teachers:
+        inherit_terms(model, teacher, "learns from")
     entries = (describe_data(name, samples) for name in recipe.data_sets)
     model.lineage.training_data += [entry for entry in entries if entry not in model.lineage.training_data]
-    for name, digest in split_digests(samples).items():
-        if name in DATA_SETS and model.lineage.split_sha256.get(name, digest) != digest:
-            logger.warning(
-                "Warning: the parent learnt from another split of %s, so scores on it will be too high.", name
-            )
-        model.lineage.split_sha256[name] = digest
+    digests = split_digests(samples)
+    model.lineage.split_sha256 |= digests
+    if parent is not None:
+        _warn_of_other_splits("the parent", parent, digests)
+    for teacher in teachers:
+        _warn_of_other_splits(f"the teacher {teacher.name}", teacher, digests)
     return model
+
+
+def _warn_of_other_splits(role: str, bundle: Bundle, digests: dict[str, str]) -> None:
+    for name, digest in digests.items():
+        if name in DATA_SETS and bundle.manifest["split_sha256"].get(name, digest) != digest:
+            logger.warning("Warning: %s learnt from another split of %s, so scores on it will be too high.", role, name)
 
 
 def _train_justifier(model: Model, findings: Findings, out: Path, frozen: str) -> None:
