@@ -116,6 +116,9 @@ def test_two_folds_on_two_processes_with_every_other_option(command, data, tmp_p
     result, each = assert_runs_as_pytorch_does(export_bundle(tmp_path / "two", data, tmp_path / "bundle"))
     assert each[0] != pytest.approx(each[1], abs=1e-3)
     assert result.sentence.endswith(".") and result.pointing.shape == (8, 8)
+    taught = write_recipe(tmp_path / "taught.yaml", diagnosis=stage | {"distillation": {"bundles": ["bundle"]}})
+    with pytest.raises(DataError, match="has 2 folds"):
+        train(load_recipe(taught), data, tmp_path / "taught")
 
     train(load_recipe(recipe), data, tmp_path / "one")
     one, two = (load_state(tmp_path / run / "resume-diagnosis.safetensors")["state_dict"] for run in ("one", "two"))

@@ -59,4 +59,4 @@ def _check_fit(bundle: Bundle, codes: list[str], student: Recipe) -> None:
         if (own := getattr(bundle.preprocessing, option)) != getattr(student, option):
             raise DataError(f"the teacher {bundle.folder} learnt with {option}: {own}, so the recipe needs that too")
     if len(bundle.networks) > 1:
-        raise DataError(f"the teacher {bundle.folder} has {len(bundle.networks)} folds, and only one can teach")
+        raise DataError(f"the teacher {bundle.folder} has {len(bundle.networks)} folds, and a teacher must have one")
