@@ -14,6 +14,7 @@ from xcad_training.datasets import in_split, load_samples
 from xcad_training.images import load_images
 from xcad_training.model import Model
 from xcad_training.recipe_files import load_recipe
+from xcad_training.storage import load_state
 from xcad_training.train import train
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -52,6 +53,15 @@ def test_a_teacher_gives_its_own_scores_in_the_order_of_the_students_taxonomy(da
         wanted = own(pixels)
     assert (logits.exp() - wanted.log_nodes[:, own.taxonomy.leaves].exp()[:, order]).abs().sum(1).mean() < 0.1
     assert torch.cosine_similarity(cells.flatten(2).mT, wanted.features, -1).mean() > 0.99
+
+
+def test_both_kinds_of_teacher_teach_together(data, exported, untrained_dinov2, recipe, tmp_path):
+    brief = {"rounds": 1, "steps_per_round": 2, "batch": 2}
+    both = {"bundles": [str(exported)], "teachers": [brief | {"model": untrained_dinov2, "size": 56}]}
+    student = student_of([], recipe, tmp_path, stage=brief | {"distillation": both, "early_sizes": {32: 0.5}})
+    train(load_recipe(student), data, tmp_path)
+    weights = load_state(tmp_path / "resume-diagnosis.safetensors")["state_dict"]
+    assert {name.split(".")[2] for name in weights if name.startswith("distiller.heads.")} == {"0", "1"}
 
 
 def test_a_student_takes_on_its_teachers_licences_and_hears_of_another_split(command, data, recipe, tmp_path):

@@ -43,7 +43,7 @@ class BundleTeacher(nn.Module):
         return log_leaves, torch.unflatten(features, 1, self.bundle.grid).permute(0, 3, 1, 2)
 
     def _encode(self, pixels: Tensor) -> Tensor:
-        """On a CPU, the exported graph is several times as quick as PyTorch."""
+        """On a CPU, the exported graph is quicker than PyTorch."""
         if pixels.is_cuda:
             features: Tensor = self.network.encoder(pixels)[0]
             return features

@@ -10,7 +10,6 @@ from torch.nn import functional
 from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.consistency import in_views
 from xcad_training.recipe import Distillation
-from xcad_training.stage import has_fast_bf16
 from xcad_training.teacher import Teacher
 
 _HEAD_WIDTH = 512
@@ -23,12 +22,8 @@ class Distiller(nn.Module):
     def __init__(self, options: Distillation, teachers: Sequence[Teacher | BundleTeacher], depth: int) -> None:
         super().__init__()
         self.options, self.views = options, max(len(teachers), 2)
-        dtype = torch.bfloat16 if has_fast_bf16() else torch.float32
         # A plain list, which keeps them out of the optimiser and the resume file.
         self.teachers = [teacher.eval().requires_grad_(False) for teacher in teachers]
-        for teacher in self.teachers:
-            if isinstance(teacher, Teacher):
-                teacher.to(dtype)
         self.heads = nn.ModuleList(
             nn.Sequential(nn.Linear(depth, _HEAD_WIDTH), nn.GELU(), nn.Linear(_HEAD_WIDTH, teacher.width))
             for teacher in teachers

@@ -15,7 +15,7 @@ from xcad_training.model import Model
 from xcad_training.probe import Opinions, form_opinions
 from xcad_training.recipe import TeacherStage
 from xcad_training.samples import Sample
-from xcad_training.stage import Cluster
+from xcad_training.stage import Cluster, has_fast_bf16
 from xcad_training.teacher import Teacher, TeacherTraining
 
 _SHAPING = ("taxonomy", "size", "shades_of_gray", "stretch_contrast", "seed")
@@ -54,7 +54,7 @@ class Lessons:
         reseeded = recipe.model_copy(update={"seed": recipe.seed + number})
         stage = TeacherTraining(options, reseeded, self._images, self._val, fingerprint)
         stage.fit(self._resume_file(f"teacher{number}"), self._cluster)
-        return stage.teacher
+        return stage.teacher.to(torch.bfloat16 if has_fast_bf16() else torch.float32)
 
     def _probe(self) -> Opinions | None:
         recipe, lesions = self._model.recipe, [sample.lesion for sample in self._samples]
