@@ -165,9 +165,9 @@ class DiagnosisNetwork(nn.Module):
 
     def forward(self, pixels: Tensor) -> Diagnosis:
         features, summary = self.encoder(pixels)
-        return self.decide(features)._replace(summary=summary)
+        return self.decide(features, summary)
 
-    def decide(self, features: Tensor) -> Diagnosis:
+    def decide(self, features: Tensor, summary: Tensor | None = None) -> Diagnosis:
         pooled, hidden, memory = self.decoder.start(features, self.taxonomy.rows)
         log_nodes = torch.zeros(len(features), len(self.taxonomy.nodes), device=features.device)
         decisions = []
@@ -176,7 +176,8 @@ class DiagnosisNetwork(nn.Module):
             log_nodes = descend(log_nodes, decision.log_conditional, nodes, legal)
             hidden, memory = decision.hidden, decision.memory
             decisions.append(decision)
-        return Diagnosis(features, log_nodes, torch.stack([each.attention for each in decisions], 1), decisions)
+        attention = torch.stack([each.attention for each in decisions], 1)
+        return Diagnosis(features, log_nodes, attention, decisions, summary)
 
 
 def descend(log_nodes: Tensor, log_conditional: Tensor, nodes: Tensor, legal: Tensor) -> Tensor:
