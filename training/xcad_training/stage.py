@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -25,6 +26,7 @@ Batch = tuple[Tensor, ...]
 
 _WARM_UP = 0.1
 _MAX_GRADIENT_NORM = 5.0
+_READ_LOSS_EVERY = 10  # steps, since reading it waits for a GPU to finish all that is queued
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,14 @@ class Stage(LightningModule):
     def train_dataloader(self) -> Iterable[Batch]:
         steps = _Round(self.schedule.steps_per_round, self._draw_step)
         if processes := self.drawing_processes():
-            return DataLoader(steps, None, num_workers=processes, pin_memory=True, multiprocessing_context="fork")
+            return DataLoader(
+                steps,
+                None,
+                num_workers=processes,
+                pin_memory=True,
+                worker_init_fn=lambda _: cv2.setNumThreads(0),  # OpenCV's threads don't survive a fork
+                multiprocessing_context="fork",
+            )
         return steps
 
     def _draw_step(self, index: int) -> Batch:
@@ -76,10 +85,15 @@ class Stage(LightningModule):
     def training_step(self, batch: Batch) -> Tensor:
         torch.manual_seed(self.seed * 2**32 + self.global_step * self.trainer.world_size + self.global_rank)
         loss = self.loss(batch)
+        left_in_round = -(self.global_step + 1) % self.schedule.steps_per_round
+        if left_in_round % _READ_LOSS_EVERY == 0:
+            self._report(loss.detach().cpu())
+        return loss
+
+    def _report(self, loss: Tensor) -> None:
         if not loss.isfinite():
             raise DataError(f"the loss is {loss.item()} at step {self.global_step}: lower the recipe's learning_rate")
         self.log("loss", loss, prog_bar=True)
-        return loss
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         def one_cycle(step: int) -> float:
