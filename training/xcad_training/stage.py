@@ -1,5 +1,6 @@
 """One stage of training under Lightning: the schedule, the random draws, and resuming."""
 
+import gc
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -70,7 +71,7 @@ class Stage(LightningModule):
                 None,
                 num_workers=processes,
                 pin_memory=True,
-                worker_init_fn=lambda _: cv2.setNumThreads(0),  # OpenCV's threads don't survive a fork
+                worker_init_fn=_after_fork,
                 multiprocessing_context="fork",
             )
         return steps
@@ -153,6 +154,12 @@ def has_fast_bf16() -> bool:
     if torch.cuda.is_available():
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def _after_fork(_: int) -> None:
+    """Neither OpenCV's threads nor CUDA survive a fork, and collecting the parent's tensors would call CUDA."""
+    cv2.setNumThreads(0)
+    gc.freeze()
 
 
 class _Round(Dataset[Batch]):
