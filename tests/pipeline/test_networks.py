@@ -176,3 +176,11 @@ def test_the_word_constraint_reads_findings_and_sends_its_gradient_to_the_words_
     findings_loss(reader(logits.softmax(-1), sentences[:4]), findings[:4]).backward()
     assert logits.grad.abs().sum() > 0
     assert not any(parameter.requires_grad for parameter in reader.parameters())
+
+
+@torch.no_grad()
+def test_the_diagnosis_network_compiles_as_one_graph():
+    torch.manual_seed(0)
+    network, pixels = DiagnosisNetwork(OPTIONS, TAXONOMY).eval(), torch.randint(256, (2, 64, 64, 3))
+    compiled, eager = torch.compile(network.forward, fullgraph=True, backend="eager")(pixels), network(pixels)
+    assert torch.equal(compiled.log_nodes, eager.log_nodes) and torch.equal(compiled.summary, eager.summary)
