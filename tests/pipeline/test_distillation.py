@@ -56,6 +56,19 @@ def test_every_view_shows_the_same_pictures_and_only_the_last_are_blends(untrain
         assert torch.equal(view.flatten(1).sort().values, upright.flatten(1).sort().values)
 
 
+def test_a_patchwork_takes_whole_regions_from_each_picture_and_an_overlay_is_even(untrained_dinov2):
+    entry = TeacherStage(model=untrained_dinov2)
+    distiller = Distiller(Distillation(teachers=[entry], blended=0.5, patchwork=0.5), [Teacher(entry, 7)], depth=8)
+    torch.manual_seed(0)
+    black_and_white = torch.tensor([0, 255] * 4, dtype=torch.uint8)[:, None, None, None].repeat(1, 64, 64, 3)
+    shown, labelled = distiller.show(black_and_white)
+    patchworks, overlays = shown[labelled : len(black_and_white)].flatten(1).chunk(2)
+    for levels in patchworks:
+        black, white = (levels < 25).float().mean(), (levels > 230).float().mean()
+        assert min(black, white) > 0.05 and black + white > 0.6
+    assert torch.equal(overlays.amin(1), overlays.amax(1))
+
+
 def test_a_teacher_that_is_missing_or_of_another_kind_is_named(tmp_path):
     with pytest.raises(DataError, match="can't load the teacher"):
         Teacher(TeacherStage(model=str(tmp_path)), 7)

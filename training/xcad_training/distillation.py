@@ -13,6 +13,7 @@ from xcad_training.recipe import Distillation
 from xcad_training.teacher import Teacher
 
 _HEAD_WIDTH = 512
+_REGIONS_ACROSS, _EDGE_STEEPNESS = 4, 8.0
 
 
 class Distiller(nn.Module):
@@ -37,16 +38,21 @@ class Distiller(nn.Module):
         pure = len(pixels) - int(self.options.blended * len(pixels))
         pictures = pixels.float()
         weights = torch.rand(len(pixels) - pure, 1, 1, 1, device=pixels.device) / 2
+        if patched := int(self.options.patchwork * len(weights)):
+            weights = weights.repeat(1, *pixels.shape[1:3], 1)
+            weights[:patched] = _regions(patched, pixels.shape[1], pixels.device)
         pictures[pure:] = pictures[pure:].lerp(pictures.roll(1, 0)[pure:], weights)
         return in_views(pictures, self.views), pure
 
     def forward(self, shown: Tensor, features: Tensor, log_leaves: Tensor) -> Tensor:
         options, side = self.options, math.isqrt(features.shape[1])
+        if next(self.teachers[0].parameters()).device != shown.device:
+            self.teachers = [teacher.to(shown.device) for teacher in self.teachers]
         verdicts, unlikeness = [], []
         for view, (pictures, cells) in enumerate(zip(shown.chunk(self.views), features.chunk(self.views), strict=True)):
             number = view % len(self.teachers)
             with torch.no_grad(), torch.autocast(shown.device.type, enabled=False):
-                logits, tokens = self.teachers[number].to(shown.device)(pictures)
+                logits, tokens = self.teachers[number](pictures)
                 tokens = functional.interpolate(tokens, side, mode="bilinear").permute(0, 2, 3, 1).flatten(1, 2)
                 distinctive = tokens - tokens.mean((0, 1))
             verdicts.append((logits / options.temperature).softmax(-1))
@@ -60,3 +66,10 @@ class Distiller(nn.Module):
             options.weight * options.temperature**2 * divergence
             + options.feature_weight * torch.stack(unlikeness).mean()
         )
+
+
+def _regions(count: int, side: int, device: torch.device) -> Tensor:
+    """[count, side, side, 1]: random shapes of ones among zeros, with soft edges (after FMix, Harris et al. 2020)."""
+    noise = torch.randn(count, 1, _REGIONS_ACROSS, _REGIONS_ACROSS, device=device)
+    smooth: Tensor = functional.interpolate(noise, side, mode="bicubic")
+    return (_EDGE_STEEPNESS * smooth).sigmoid().permute(0, 2, 3, 1)

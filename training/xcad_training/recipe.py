@@ -100,6 +100,7 @@ class Distillation(_Section):
     temperature: PositiveFloat = 2.0
     feature_weight: NonNegativeFloat = 2.0  # of the loss on their features, cell by cell
     blended: Share = 0.5  # of the pictures
+    patchwork: Chance = 0.0  # of the blends: those take some regions from each picture, and the rest overlay the two
 
     @model_validator(mode="after")
     def _one_view_for_each(self) -> "Distillation":
