@@ -24,13 +24,15 @@ diagnosis:
       - {model: facebook/dinov2-base, rounds: 1, steps_per_round: 1200, batch: 128, learning_rate: 0.0001, compiled: true}
     temperature: 3
     feature_weight: 8
+    blended: 0.625
+    patchwork: 0.5
   optimizer: muon
   compiled: true
-  rounds: 32
-  steps_per_round: 500
+  rounds: 24
+  steps_per_round: 1000
   batch: 128
   learning_rate: 0.002  # high, because these pretrained weights are large: about 0.18 each
-  validate_every: 2
+  validate_every: 1
 
 justifier:  # with a smaller LSTM or fewer rounds it strays from the fixed wording, and the CPU's drafts miss
   network: {width: 32}
