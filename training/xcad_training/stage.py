@@ -50,6 +50,7 @@ class Stage(LightningModule):
         """`fingerprint` covers whatever shapes the run, so that only the same run is resumed."""
         super().__init__()
         self.schedule, self.seed, self.fingerprint = schedule, seed, fingerprint
+        self._unread_losses: dict[int, Tensor] = {}
 
     def draw(self, random: np.random.Generator, progress: float) -> Batch:
         raise NotImplementedError
@@ -86,15 +87,17 @@ class Stage(LightningModule):
     def training_step(self, batch: Batch) -> Tensor:
         torch.manual_seed(self.seed * 2**32 + self.global_step * self.trainer.world_size + self.global_rank)
         loss = self.loss(batch)
-        left_in_round = -(self.global_step + 1) % self.schedule.steps_per_round
-        if left_in_round % _READ_LOSS_EVERY == 0:
-            self._report(loss.detach().cpu())
+        self._unread_losses[self.global_step] = loss.detach()
+        if len(self._unread_losses) == _READ_LOSS_EVERY or self.trainer.is_last_batch:
+            self._read_losses()
         return loss
 
-    def _report(self, loss: Tensor) -> None:
-        if not loss.isfinite():
-            raise DataError(f"the loss is {loss.item()} at step {self.global_step}: lower the recipe's learning_rate")
-        self.log("loss", loss, prog_bar=True)
+    def _read_losses(self) -> None:
+        for step, loss in self._unread_losses.items():
+            if not loss.isfinite():
+                raise DataError(f"the loss is {loss.item()} at step {step}: lower the recipe's learning_rate")
+        self.log("loss", self._unread_losses[self.global_step], prog_bar=True)
+        self._unread_losses.clear()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         def one_cycle(step: int) -> float:

@@ -1,0 +1,33 @@
+"""What every stage of training shares."""
+
+import math
+
+import pytest
+import torch
+
+from xcad.errors import DataError
+from xcad_training.recipe import Schedule
+from xcad_training.stage import Stage
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class OneBadStep(Stage):
+    """Its gradients stay finite, so no later step shows the fault."""
+
+    def __init__(self, bad_step):
+        super().__init__(Schedule(rounds=1, steps_per_round=13), seed=0, fingerprint="")
+        self.weight, self.bad_step = torch.nn.Parameter(torch.ones(())), bad_step
+
+    def draw(self, random, progress):
+        return (torch.ones(()),)
+
+    def loss(self, batch):
+        return self.weight * batch[0] + (math.inf if self.global_step == self.bad_step else 0)
+
+
+@pytest.mark.parametrize("step", range(13))
+def test_a_loss_that_is_not_finite_at_any_step_is_named_before_anything_is_saved(step, tmp_path):
+    with pytest.raises(DataError, match=f"the loss is inf at step {step}:"):
+        OneBadStep(step).fit(tmp_path / "resume.safetensors")
+    assert not list(tmp_path.iterdir())
