@@ -11,7 +11,7 @@ from torch import Tensor
 
 from xcad.backends.engine_backend import EngineBackend
 from xcad.backends.protocol import BackendInfo, Program
-from xcad.bundle import FORMAT, Bundle
+from xcad.bundle import Bundle
 from xcad.errors import BackendError
 from xcad_export.graphs import Graph, split_model
 from xcad_training.model import Model
@@ -43,10 +43,11 @@ class TorchEngine:
 
 
 def open_torch_engines(bundle: Bundle) -> EngineBackend:
-    if bundle.manifest["format"] < FORMAT:
-        raise BackendError("the test engines have the newest format's tensors: export it again", "backend_unavailable")
     model = Model.from_bundle(bundle)
     graphs = split_model(model)
+    for name, (_, inputs) in graphs.items():
+        if any(bundle.tensors[name].get(key, {}).get("shape") != list(value.shape) for key, value in inputs.items()):
+            raise BackendError(f"the test engines' {name} has other tensors: export it again", "backend_unavailable")
     backend = EngineBackend(BackendInfo("torch-test-engines", "fp32"))
     model.cuda()
     torch.cuda.synchronize()  # our stream doesn't wait for the one that copied the weights
