@@ -85,3 +85,19 @@ def test_each_source_has_its_own_shares_and_none_is_zero():
     assert drawn_shares(labels, chances, sources, apart=False).flatten().tolist() == pytest.approx([2 / 3, 1 / 3] * 2)
     apart = drawn_shares(labels, chances, sources, apart=True)
     assert apart.flatten().tolist() == pytest.approx([0.9 + 0.2 / 3, 0.1 / 3, 0.3 + 0.2 / 3, 0.6 + 0.1 / 3])
+
+
+@pytest.mark.parametrize(("one_view_each", "judged"), [(False, 8), (True, 4)])
+def test_a_lone_teacher_may_skip_the_second_view_which_still_learns_its_verdict(
+    one_view_each, judged, untrained_dinov2
+):
+    entry = TeacherStage(model=untrained_dinov2, size=28)
+    teacher, counts = Teacher(entry, 7), []
+    teacher.register_forward_pre_hook(lambda _, inputs: counts.append(len(inputs[0])))
+    distiller = Distiller(Distillation(teachers=[entry], one_view_each=one_view_each), [teacher], depth=8)
+    torch.manual_seed(0)
+    shown, _ = distiller.show(torch.randint(256, (4, 28, 28, 3), dtype=torch.uint8))
+    log_leaves = torch.randn(8, 7, requires_grad=True)
+    distiller(shown, torch.randn(8, 4, 8), log_leaves).backward()
+    assert sum(counts) == judged
+    assert (log_leaves.grad.abs().sum(1) > 0).all()

@@ -18,6 +18,12 @@ PIXEL_ZERO = 114
 PIXEL_SCALE = 1 / 58
 
 
+def scaled_to(pixels: Tensor, size: int) -> Tensor:
+    """[B, H, W, 3] levels to a backbone's input, [B, 3, size, size]."""
+    scaled = ((pixels.float() - PIXEL_ZERO) * PIXEL_SCALE).permute(0, 3, 1, 2)
+    return scaled if scaled.shape[-1] == size else functional.interpolate(scaled, size, mode="bilinear")
+
+
 class Encoder(nn.Module):
     """A timm backbone whose features at the cells' stride are joined by the context in those of the next stage."""
 

@@ -7,18 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xcad.errors import DataError
 from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.consistency import disagreement, in_views
 from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork
 from xcad_training.distillation import Distiller
-from xcad_training.image_stage import ImageStage
+from xcad_training.image_stage import ImageStage, early_size, freeze
 from xcad_training.images import Images
 from xcad_training.losses import balanced_loss, stray_attention
 from xcad_training.probe import Opinions, ProbeLoss
 from xcad_training.recipe import Recipe
 from xcad_training.stage import Batch
-from xcad_training.teacher import Teacher
+from xcad_training.teacher import FineTuned
 from xcad_training.word_constraint import findings_loss
 
 
@@ -31,7 +30,7 @@ class DiagnosisTraining(ImageStage):
         val: Images,
         fingerprint: str,
         findings: Tensor | None = None,
-        teachers: Sequence[Teacher | BundleTeacher] = (),
+        teachers: Sequence[FineTuned | BundleTeacher] = (),
         opinions: Opinions | None = None,
     ) -> None:
         """`findings` holds each training image's, if the features are to learn them too."""
@@ -51,20 +50,14 @@ class DiagnosisTraining(ImageStage):
         self.probe_loss = None
         if options.probe is not None and opinions is not None:
             self.probe_loss = ProbeLoss(options.probe, opinions, options.network.depth + network.encoder.summary_width)
-        layers = dict(network.encoder.backbone.named_modules(remove_duplicate=False))
-        for name in options.frozen:
-            if not name or name not in layers:
-                known = ", ".join(dict(network.encoder.backbone.named_children()))
-                raise DataError(f"can't freeze {name!r}: the encoder's layers are {known}")
-            layers[name].requires_grad_(False).eval()
+        freeze(network.encoder.backbone, options.frozen, "encoder")
 
     def size_at(self, progress: float) -> int:
         """Teachers always get the whole size, and the student a reduced copy."""
         return self._student_size_at(progress) if self.distiller is None else self.recipe.size
 
     def _student_size_at(self, progress: float) -> int:
-        early = self.recipe.diagnosis.early_sizes
-        return min((size for size, end in early.items() if progress < end), default=self.recipe.size)
+        return early_size(self.recipe.diagnosis.early_sizes, progress) or self.recipe.size
 
     def _fit_encoder_to(self, size: int) -> None:
         """Early sizes are there to save time, so they go without dilation too."""

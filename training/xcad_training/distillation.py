@@ -10,7 +10,7 @@ from torch.nn import functional
 from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.consistency import in_views
 from xcad_training.recipe import Distillation
-from xcad_training.teacher import Teacher
+from xcad_training.teacher import FineTuned
 
 _HEAD_WIDTH = 512
 _REGIONS_ACROSS, _EDGE_STEEPNESS = 4, 8.0
@@ -20,7 +20,7 @@ class Distiller(nn.Module):
     """Each picture is shown in several views, which the teachers share out. Every view must give their mean verdict,
     so the student also learns that a flip or a turn changes nothing."""
 
-    def __init__(self, options: Distillation, teachers: Sequence[Teacher | BundleTeacher], depth: int) -> None:
+    def __init__(self, options: Distillation, teachers: Sequence[FineTuned | BundleTeacher], depth: int) -> None:
         super().__init__()
         self.options, self.views = options, max(len(teachers), 2)
         # A plain list, which keeps them out of the optimiser and the resume file.
@@ -49,7 +49,8 @@ class Distiller(nn.Module):
         if next(self.teachers[0].parameters()).device != shown.device:
             self.teachers = [teacher.to(shown.device) for teacher in self.teachers]
         verdicts, unlikeness = [], []
-        for view, (pictures, cells) in enumerate(zip(shown.chunk(self.views), features.chunk(self.views), strict=True)):
+        views = list(zip(shown.chunk(self.views), features.chunk(self.views), strict=True))
+        for view, (pictures, cells) in enumerate(views[: len(self.teachers)] if options.one_view_each else views):
             number = view % len(self.teachers)
             with torch.no_grad(), torch.autocast(shown.device.type, enabled=False):
                 logits, tokens = self.teachers[number](pictures)

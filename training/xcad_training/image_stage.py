@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 import torch
 from sklearn.metrics import recall_score, roc_auc_score
-from torch import Tensor
+from torch import Tensor, nn
 
+from xcad.errors import DataError
 from xcad_training.augmentation import augment
 from xcad_training.images import Images
 from xcad_training.muon import Muon
@@ -16,6 +17,19 @@ from xcad_training.recipe import ImageSchedule, Recipe
 from xcad_training.stage import Batch, Stage
 
 _MAX_DRAWING_PROCESSES = 12
+
+
+def early_size(early_sizes: dict[int, float], progress: float) -> int | None:
+    return min((size for size, end in early_sizes.items() if progress < end), default=None)
+
+
+def freeze(backbone: nn.Module, names: list[str], role: str) -> None:
+    layers = dict(backbone.named_modules(remove_duplicate=False))
+    for name in names:
+        if not name or name not in layers:
+            known = ", ".join(dict(backbone.named_children()))
+            raise DataError(f"can't freeze {name!r}: the {role}'s layers are {known}")
+        layers[name].requires_grad_(False).eval()
 
 
 class ImageStage(Stage):

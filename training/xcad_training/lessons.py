@@ -16,7 +16,7 @@ from xcad_training.probe import Opinions, form_opinions
 from xcad_training.recipe import TeacherStage
 from xcad_training.samples import Sample
 from xcad_training.stage import Cluster, has_fast_bf16
-from xcad_training.teacher import Teacher, TeacherTraining
+from xcad_training.teacher import FineTuned, TeacherTraining
 
 _SHAPING = ("taxonomy", "size", "shades_of_gray", "stretch_contrast", "seed")
 
@@ -33,7 +33,7 @@ class Lessons:
         """Returns whether this is the cluster's first process, and the run's fingerprint."""
         model, recipe = self._model, self._model.recipe
         entries = recipe.diagnosis.distillation.teachers if recipe.diagnosis.distillation else []
-        teachers: list[Teacher | BundleTeacher] = [self._train_teacher(*each) for each in enumerate(entries, 1)]
+        teachers: list[FineTuned | BundleTeacher] = [self._train_teacher(*each) for each in enumerate(entries, 1)]
         teachers += trained
         lines, hints = [model.lineage.parent["sha256"]] if model.lineage.parent else [], None
         lines += [teacher.bundle.sha256 for teacher in trained]
@@ -47,7 +47,7 @@ class Lessons:
         )
         return stage.fit(self._resume_file("diagnosis"), self._cluster), fingerprint
 
-    def _train_teacher(self, number: int, options: TeacherStage) -> Teacher:
+    def _train_teacher(self, number: int, options: TeacherStage) -> FineTuned:
         """Its fingerprint leaves the student out, so that one teacher serves many."""
         recipe = self._model.recipe
         fingerprint = self._fingerprint({"augmentation", "balance"}, [options.model_dump_json(exclude_defaults=True)])

@@ -86,11 +86,13 @@ class Augmentation(_Section):
 
 
 class TeacherStage(ImageSchedule):
-    model: str = "facebook/dinov2-small"  # a DINOv2 model's name on Hugging Face, or its folder
+    model: str = "facebook/dinov2-small"  # on Hugging Face or in a folder: a DINOv2, or timm/ and a convolutional one
     size: Annotated[int, Field(ge=14, le=2048)] = 224
     learning_rate: PositiveFloat = 1e-4
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.8  # a layer's learning rate, against the next one's
     drop_path: Share = 0.1
+    frozen: list[str] = []  # these two as for the diagnosis network
+    early_sizes: dict[Size, Share] = {}
 
 
 class Distillation(_Section):
@@ -101,6 +103,7 @@ class Distillation(_Section):
     feature_weight: NonNegativeFloat = 2.0  # of the loss on their features, cell by cell
     blended: Share = 0.5  # of the pictures
     patchwork: Chance = 0.0  # of the blends: those take some regions from each picture, and the rest overlay the two
+    one_view_each: bool = False  # a lone teacher then skips the second view, which halves its work
 
     @model_validator(mode="after")
     def _one_view_for_each(self) -> "Distillation":

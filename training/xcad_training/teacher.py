@@ -8,12 +8,13 @@ from torch.nn import functional
 
 from xcad.errors import DataError
 from xcad.extras import needs_extra
-from xcad_training.diagnosis import PIXEL_SCALE, PIXEL_ZERO
-from xcad_training.image_stage import ImageStage
+from xcad_training.diagnosis import scaled_to
+from xcad_training.image_stage import ImageStage, early_size, freeze
 from xcad_training.images import Images
 from xcad_training.losses import drawn_shares, halfway_chances
 from xcad_training.recipe import Recipe, TeacherStage
 from xcad_training.stage import Batch
+from xcad_training.timm_teacher import TIMM_PREFIX, TimmTeacher
 
 
 def load_dinov2(model: str, drop_path: float = 0.0) -> Any:
@@ -38,15 +39,26 @@ class Teacher(nn.Module):
         self.head = nn.Linear(2 * self.width, leaves)
         nn.init.zeros_(self.head.weight)  # a random head's first gradients would undo the pretraining
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def compile_layers(self) -> None:
+        for layer in self.backbone.encoder.layer:  # all alike, so one compilation serves them
+            layer.compile(dynamic=False)
+
+    def layers(self) -> list[list[nn.Parameter]]:
+        """From the last to the first."""
+        last = nn.ModuleList([self.head, self.backbone.layernorm])
+        layers = [last, *self.backbone.encoder.layer[::-1], self.backbone.embeddings]
+        return [list(layer.parameters()) for layer in layers]
+
+    def forward(self, pixels: Tensor, size: int | None = None) -> tuple[Tensor, Tensor]:
         """[B, H, W, 3] levels to the leaves' logits, and a grid of tokens [B, width, side, side]."""
-        scaled = ((pixels.float() - PIXEL_ZERO) * PIXEL_SCALE).permute(0, 3, 1, 2)
-        if scaled.shape[-1] != self.size:
-            scaled = functional.interpolate(scaled, self.size, mode="bilinear")
-        tokens = self.backbone(scaled.to(self.head.weight.dtype)).last_hidden_state
-        whole, patches, side = tokens[:, 0], tokens[:, 1:], self.size // self.backbone.config.patch_size
+        size = size or self.size
+        tokens = self.backbone(scaled_to(pixels, size).to(self.head.weight.dtype)).last_hidden_state
+        whole, patches, side = tokens[:, 0], tokens[:, 1:], size // self.backbone.config.patch_size
         logits = self.head(torch.cat([whole, patches.mean(1)], -1))
         return logits.float(), patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+FineTuned = Teacher | TimmTeacher
 
 
 class TeacherTraining(ImageStage):
@@ -55,29 +67,26 @@ class TeacherTraining(ImageStage):
     def __init__(self, options: TeacherStage, recipe: Recipe, train: Images, val: Images, fingerprint: str) -> None:
         super().__init__(options, recipe, train, val, fingerprint)
         labels, sources = torch.from_numpy(train.labels), torch.from_numpy(train.sources)
-        self.teacher, self.layer_decay = Teacher(options, int(labels.max()) + 1).train(), options.layer_decay
+        kind = TimmTeacher if options.model.startswith(TIMM_PREFIX) else Teacher
+        self.layer_decay, self.early_sizes = options.layer_decay, options.early_sizes
+        self.teacher: FineTuned = kind(options, int(labels.max()) + 1).train()
+        freeze(self.teacher.backbone, options.frozen, "teacher")
         if self.compiles:
-            for layer in self.teacher.backbone.encoder.layer:  # all alike, so one compilation serves them
-                layer.compile(dynamic=False)
+            self.teacher.compile_layers()
         self.chances = halfway_chances(labels)
         shares = drawn_shares(labels, self.chances, sources, recipe.diagnosis.balance == "sources")
         self.register_buffer("log_shares", shares.log().float(), persistent=False)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Each layer learns more slowly than the one after it."""
-        backbone = self.teacher.backbone
-        layers = [
-            nn.ModuleList([self.teacher.head, backbone.layernorm]),
-            *backbone.encoder.layer[::-1],
-            backbone.embeddings,
-        ]
         return [
-            {
-                "params": [parameter for parameter in layer.parameters() if parameter.requires_grad],
-                "lr": self.schedule.learning_rate * self.layer_decay**depth,
-            }
-            for depth, layer in enumerate(layers)
+            {"params": learning, "lr": self.schedule.learning_rate * self.layer_decay**depth}
+            for depth, layer in enumerate(self.teacher.layers())
+            if (learning := [parameter for parameter in layer if parameter.requires_grad])
         ]
+
+    def size_at(self, progress: float) -> int:
+        return early_size(self.early_sizes, progress) or self.recipe.size
 
     def scores(self, pixels: Tensor) -> Tensor:
         logits: Tensor = self.teacher(pixels)[0]
@@ -85,4 +94,5 @@ class TeacherTraining(ImageStage):
 
     def loss(self, batch: Batch) -> Tensor:
         pixels, _, labels, sources, _ = batch
-        return functional.cross_entropy(self.teacher(pixels)[0] + self.log_shares[sources], labels)
+        size = early_size(self.early_sizes, self._progress(self.global_step))
+        return functional.cross_entropy(self.teacher(pixels, size)[0] + self.log_shares[sources], labels)
