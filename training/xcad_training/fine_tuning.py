@@ -12,6 +12,9 @@ _FOR_EACH_NODE = ("decoder.embedding.weight", "decoder.w_o.weight", "decoder.w_o
 def inherit(model: Model, bundle: Bundle) -> None:
     """Take the parent's diagnosis network, with what it knows of any node of the same code, and its data's terms."""
     parent = Model.from_bundle(bundle)
+    own, its = model.recipe, parent.recipe
+    if own.diagnosis.parent_share and (own.diagnosis.network, own.taxonomy) != (its.diagnosis.network, its.taxonomy):
+        raise DataError(f"parent_share needs the network and taxonomy of {bundle.name}: keep those, or leave it out")
     for network in model.networks:
         try:
             _take_all(network, parent.diagnosis)

@@ -1,5 +1,6 @@
 """One diagnosis network's training: its teachers' first, if it has any, then its own."""
 
+import copy
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from xcad.bundle import digest_of
 from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.diagnosis_stage import DiagnosisTraining
 from xcad_training.findings import UNKNOWN, Findings
+from xcad_training.finishing import average_with, settle_norms
 from xcad_training.images import Images, load_images
 from xcad_training.model import Model
 from xcad_training.probe import Opinions, form_opinions
@@ -42,10 +44,15 @@ class Lessons:
             hints = torch.tensor([findings.get(sample, unknown) for sample in self._samples])
             lines.append(digest_of(hints.tolist()))
         fingerprint = self._fingerprint(True, lines)
-        stage = DiagnosisTraining(
-            model.networks[self._fold], recipe, self._images, self._val, fingerprint, hints, teachers, self._probe()
-        )
-        return stage.fit(self._resume_file("diagnosis"), self._cluster), fingerprint
+        network = model.networks[self._fold]
+        parent = copy.deepcopy(network) if recipe.diagnosis.parent_share else None
+        stage = DiagnosisTraining(network, recipe, self._images, self._val, fingerprint, hints, teachers, self._probe())
+        is_first_process = stage.fit(self._resume_file("diagnosis"), self._cluster)
+        if parent is not None:
+            average_with(network, parent, recipe.diagnosis.parent_share)
+        if recipe.diagnosis.settle_norms and is_first_process:
+            settle_norms(network.encoder, self._images.pixels, stage.chances, recipe.seed)
+        return is_first_process, fingerprint
 
     def _train_teacher(self, number: int, options: TeacherStage) -> FineTuned:
         """Its fingerprint leaves the student out, so that one teacher serves many."""

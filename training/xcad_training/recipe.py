@@ -134,6 +134,8 @@ class DiagnosisStage(ImageSchedule):
     consistency_weight: NonNegativeFloat = 0.0  # of a loss on how two views of a picture differ; it doubles the work
     findings_weight: NonNegativeFloat = 0.0  # of a loss that has the features predict the findings too
     outline_weight: NonNegativeFloat = 0.0  # of a loss on attention that falls outside the lesion's outline
+    parent_share: Share = 0.0  # of the parent's weights, in a mean with the trained ones
+    settle_norms: bool = False  # whether batch norms end with the statistics of plain training images
 
 
 class JustifierOptions(_Section):
@@ -187,6 +189,12 @@ class Recipe(_Section):
     def _justifier_for_lexicon(self) -> "Recipe":
         if self.lexicon is not None and self.justifier is None:
             raise ValueError("a lexicon needs a justifier; for no sentence, leave both out")
+        return self
+
+    @model_validator(mode="after")
+    def _parent_for_its_share(self) -> "Recipe":
+        if self.diagnosis.parent_share and self.parent is None:
+            raise ValueError("diagnosis.parent_share needs a parent")
         return self
 
 
