@@ -133,10 +133,10 @@ def test_a_file_that_is_no_recipe_is_refused(tmp_path, text, message):
         load_recipe(tmp_path / "recipe.yaml")
 
 
-@pytest.mark.parametrize(("name", "recipe"), [("dermoscopy", "dermoscopy-taught"), ("breast-mass", "breast-mass")])
+@pytest.mark.parametrize(("name", "recipe"), [("dermoscopy", "dermoscopy-averaged"), ("breast-mass", "breast-mass")])
 def test_a_shipped_model_was_trained_by_its_shipped_recipe(name, recipe, tmp_path, monkeypatch):
     bundle = Bundle(name)
-    shutil.copytree(bundle.folder, tmp_path / "bundles" / "consistent")  # where the last stage looks for its parent
+    shutil.copytree(bundle.folder, tmp_path / "bundles" / "taught")  # where the last stage looks for its parent
     monkeypatch.chdir(tmp_path)
     shipped, trained = load_recipe(recipe), parse_recipe(bundle.manifest["recipe"], name)
     assert shipped.model_dump(exclude={"parent"}) == trained.model_dump(exclude={"parent"})

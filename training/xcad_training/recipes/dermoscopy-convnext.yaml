@@ -1,5 +1,4 @@
-# A fifth stage that fits a CPU: ConvNeXt-Tiny is fine-tuned, and teaches the shipped model.
-# Its student only equals that model on validation, so no shipped model comes from it.
+# A fine-tuned ConvNeXt-Tiny teaches a copy of the shipped model. It fits a CPU, and needs no earlier stage's bundle.
 format: 1
 name: dermoscopy-convnext
 version: "1.0"

@@ -1,4 +1,4 @@
-# The fifth stage, for a GPU: the whole network learns to match two fine-tuned DINOv2 teachers.
+# Another fifth stage, for a GPU: the whole network learns to match two fine-tuned DINOv2 teachers.
 # It has not been run to its end, and no shipped model comes from it.
 format: 1
 name: dermoscopy
