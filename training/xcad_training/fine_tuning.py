@@ -5,6 +5,7 @@ from xcad.errors import DataError
 from xcad.log import logger
 from xcad_training.diagnosis import DiagnosisNetwork
 from xcad_training.model import Model
+from xcad_training.recipe import Recipe, parse_recipe
 
 _FOR_EACH_NODE = ("decoder.embedding.weight", "decoder.w_o.weight", "decoder.w_o.bias")
 
@@ -12,9 +13,6 @@ _FOR_EACH_NODE = ("decoder.embedding.weight", "decoder.w_o.weight", "decoder.w_o
 def inherit(model: Model, bundle: Bundle) -> None:
     """Take the parent's diagnosis network, with what it knows of any node of the same code, and its data's terms."""
     parent = Model.from_bundle(bundle)
-    own, its = model.recipe, parent.recipe
-    if own.diagnosis.parent_share and (own.diagnosis.network, own.taxonomy) != (its.diagnosis.network, its.taxonomy):
-        raise DataError(f"parent_share needs the network and taxonomy of {bundle.name}: keep those, or leave it out")
     for network in model.networks:
         try:
             _take_all(network, parent.diagnosis)
@@ -22,6 +20,13 @@ def inherit(model: Model, bundle: Bundle) -> None:
             _take_encoder(network, parent.diagnosis, bundle.name)
     model.lineage.parent = {"name": bundle.name, "version": bundle.version, "sha256": bundle.sha256}
     inherit_terms(model, bundle, "starts from")
+
+
+def check_averaging(recipe: Recipe, parent: Bundle) -> None:
+    """Any part that is not the parent's would be averaged with random weights."""
+    its = parse_recipe(parent.manifest["recipe"], parent.name)
+    if (recipe.diagnosis.network, recipe.taxonomy) != (its.diagnosis.network, its.taxonomy):
+        raise DataError(f"parent_share needs the network and taxonomy of {parent.name}: keep those, or leave it out")
 
 
 def inherit_terms(model: Model, bundle: Bundle, relation: str) -> None:

@@ -16,7 +16,7 @@ from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.calibration import calibrate, calibrate_findings
 from xcad_training.datasets import describe_data, in_split, load_samples, split_digests, without_fold
 from xcad_training.findings import UNKNOWN, Findings, label_findings
-from xcad_training.fine_tuning import inherit, inherit_terms
+from xcad_training.fine_tuning import check_averaging, inherit, inherit_terms
 from xcad_training.glove import embed_names
 from xcad_training.images import leaf_labels, load_images
 from xcad_training.justifier_data import make_examples, run_frozen
@@ -93,6 +93,8 @@ def _start(recipe: Recipe, data: Path, samples: Sequence[Sample], teachers: Sequ
     torch.manual_seed(recipe.seed)
     parent = None if recipe.parent is None else Bundle(recipe.parent)
     if parent is not None:
+        if recipe.diagnosis.parent_share:
+            check_averaging(recipe, parent)
         recipe = recipe.model_copy(update={"parent": parent.name})  # the bundle shouldn't record this machine's paths
     recipe = recipe.with_teaching_bundles([f"{teacher.name} {teacher.version}" for teacher in teachers])
     model = Model(recipe, recipe.diagnosis.pretrained and parent is None)
