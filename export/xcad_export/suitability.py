@@ -67,10 +67,7 @@ def _spoil(image: Pixels, random: np.random.Generator) -> Pixels:
 
 
 def _whitening(summaries: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Of the quieter half of the directions: the others tell a foreign picture from a real one less well."""
     mean, spread = summaries.mean(axis=0), summaries.std(axis=0)
     spread += 0.05 * spread.mean() + 1e-6  # a channel that skin never excites must not decide alone
     covariance = np.cov(((summaries - mean) / spread).T) + _SHRINKAGE * np.eye(len(mean))
-    variances, directions = np.linalg.eigh(covariance)  # the least first
-    rows = (directions / np.sqrt(variances)).T[: (len(mean) + 1) // 2]
-    return np.vstack([mean, rows / spread]).astype(np.float32)
+    return np.vstack([mean, np.linalg.inv(np.linalg.cholesky(covariance)) / spread]).astype(np.float32)
