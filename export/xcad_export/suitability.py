@@ -17,8 +17,9 @@ from xcad_export.parity import run_on_cpu
 from xcad_training import artefacts
 from xcad_training.samples import Sample
 
-_SPOILT_EVERY = 3
-_SHRINKAGE = 0.01
+_SPOILT_EVERY = 9
+_SHRINKAGE = 0.001
+_WIDEST = 1 / 16  # the share of directions left out: real images differ so much in them that they hide foreign ones
 _RARE = 0.005  # the share of training images that each warning on focus or exposure would get
 _UNUSUAL, _FOREIGN = 2.0, 4.0  # deviations above the validation images' mean distance
 _MIN_WASHED_OUT = 0.1
@@ -70,4 +71,6 @@ def _whitening(summaries: NDArray[np.float64]) -> NDArray[np.float32]:
     mean, spread = summaries.mean(axis=0), summaries.std(axis=0)
     spread += 0.05 * spread.mean() + 1e-6  # a channel that skin never excites must not decide alone
     covariance = np.cov(((summaries - mean) / spread).T) + _SHRINKAGE * np.eye(len(mean))
-    return np.vstack([mean, np.linalg.inv(np.linalg.cholesky(covariance)) / spread]).astype(np.float32)
+    variances, directions = np.linalg.eigh(covariance)  # the least first
+    rows = (directions / np.sqrt(variances)).T[: len(mean) - int(_WIDEST * len(mean))]
+    return np.vstack([mean, rows / spread]).astype(np.float32)
