@@ -1,17 +1,22 @@
 """Teachers from timm, and the options that let a CPU fine-tune a teacher."""
 
+from importlib.resources import files
+
 import pytest
 import timm
 import torch
+import yaml
 from drawn_data import write_recipe
 from timm.models._hub import save_for_hf
 
+from xcad.bundle import Bundle
 from xcad.errors import DataError
 from xcad_training.datasets import in_split, load_samples
 from xcad_training.images import load_images
 from xcad_training.model import Model
 from xcad_training.recipe import TeacherStage
 from xcad_training.recipe_files import load_recipe
+from xcad_training.storage import load_state
 from xcad_training.teacher import TeacherTraining
 from xcad_training.timm_teacher import TimmTeacher
 from xcad_training.train import train
@@ -83,3 +88,19 @@ def test_a_timm_model_that_gives_no_grid_is_refused_before_it_trains(architectur
 def test_a_timm_teacher_that_is_missing_is_named(model):
     with pytest.raises(DataError, match=f"can't load the teacher '{model}'"):
         TimmTeacher(TeacherStage(model=model), 7)
+
+
+def test_the_shipped_last_stage_runs_on_two_processes(command, data, exported, untrained_convnext, tmp_path):
+    stage = yaml.safe_load((files("xcad_training") / "recipes/dermoscopy-averaged.yaml").read_text())["diagnosis"]
+    brief = {"rounds": 2, "steps_per_round": 2, "batch": 4, "validate_every": 2}
+    stage["distillation"]["teachers"][0] |= brief | {"model": untrained_convnext, "size": 64, "early_sizes": {32: 0.5}}
+    stage |= brief | {"learning_rate": 0.01, "early_sizes": {32: 0.5}}
+    recipe = write_recipe(tmp_path / "recipe.yaml", parent=str(exported), diagnosis=stage, lexicon=None)
+    command("xcad-train", recipe, "--data", data, "--out", tmp_path / "run", "--devices", 2)
+    finished = Model.from_checkpoint(tmp_path / "run").diagnosis.encoder.state_dict()
+    start = Model.from_bundle(Bundle(exported)).diagnosis.encoder.state_dict()
+    trained = load_state(tmp_path / "run/resume-diagnosis.safetensors")["state_dict"]
+    means = {name: (start[name] + trained[f"network.encoder.{name}"]) / 2 for name in start}
+    assert (finished["fine.0.weight"] - start["fine.0.weight"]).abs().max() > 0.001
+    assert torch.allclose(finished["fine.0.weight"], means["fine.0.weight"], atol=1e-5)
+    assert not torch.allclose(finished["fine.1.running_mean"], means["fine.1.running_mean"], atol=1e-3)
