@@ -24,6 +24,7 @@ class Answers:
         self.scores = np.array([list((result.probabilities or {}).values()) for result in results])
         self.predicted = self.scores.argmax(axis=1)
         self.flagged = np.array([result.malignancy is not None and result.malignancy.flagged for result in results])
+        self.findings = np.array([[finding.value for finding in result.findings or ()] for result in results])
         codes = [{warning.code for warning in result.warnings} for result in results]
         self.refused = np.array([bool(each & REFUSALS) for each in codes])
         self.warned = np.array([bool(each & DOUBTS) for each in codes]) & ~self.refused

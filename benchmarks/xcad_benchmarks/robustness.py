@@ -56,13 +56,17 @@ def score_robustness(
     could_lose = malignant & before.flagged
 
     def columns(after: Answers) -> list[Figure]:
-        return [
+        figures = [
             bootstrap.mean("Diagnoses that change", after.predicted != before.predicted, style=".1%"),
             bootstrap.mean("Balanced accuracy", class_weights(true) * (after.predicted == true)),
             bootstrap.mean("Benign, gain the flag", after.flagged, could_gain, ".1%"),
             bootstrap.mean("Cancers, lose the flag", ~after.flagged, could_lose, ".1%"),
             bootstrap.mean("Refused", after.refused, style=".1%"),
         ]
+        if bundle.justifies:
+            changed = (after.findings != before.findings).mean(axis=1)
+            figures.append(bootstrap.mean("Findings that change", changed, style=".1%"))
+        return figures
 
     same = answers[FLIP].predicted == before.predicted
     flip = at_least(

@@ -139,6 +139,15 @@ def test_robustness_counts_flags_gained_and_lost(exported, samples, results):
     assert "6% of its images" in report["notes"][-1]
 
 
+def test_robustness_counts_findings_that_change(exported, samples, results):
+    changed = [
+        replace(each, findings=(replace(each.findings[0], value="other"), *each.findings[1:])) for each in results
+    ]
+    bundle, both = Bundle(exported), {UNCHANGED: results, FLIP: changed}
+    table = rows(score_robustness(bundle, samples, both, Targets()).to_dict()["tables"][0])
+    assert [table[name]["Findings that change"] for name in both] == [0, 1 / len(bundle.lexicon.attributes)]
+
+
 def test_explanations_are_set_beside_their_controls(bench, exported, tmp_path):
     report = bench("explanations", "--model", exported, "--limit", 7, "--out", tmp_path)
     table = rows(report["tables"][0])

@@ -10,10 +10,12 @@ from torch import Tensor
 from tqdm import tqdm
 
 from xcad.preprocessing import Pixels
+from xcad_training.augmentation import augment
 from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork
 from xcad_training.findings import UNKNOWN
-from xcad_training.images import load_images
+from xcad_training.images import Images, load_images
 from xcad_training.model import Model
+from xcad_training.recipe import Recipe
 from xcad_training.samples import Sample
 from xcad_training.stage import has_fast_bf16
 from xcad_training.storage import load_state, save_state
@@ -24,23 +26,26 @@ _BATCH = 16
 
 @dataclass(frozen=True)
 class Examples:
-    features: Tensor  # [N, L, D] fp16
-    decisions: Tensor  # [N, leaves] probabilities
+    features: Tensor  # [(1 + copies) N, L, D] fp16: the images as they are, then any augmented copies
+    decisions: Tensor  # [(1 + copies) N, leaves] probabilities
     findings: Tensor  # [N, attributes] the labels, some UNKNOWN
     choices: Tensor  # [N, subjects] what the sentences state: those findings, any for the unknown, and the diagnosis
     sentences: Tensor  # [N, SENTENCES_PER_IMAGE, steps]
 
 
-def make_examples(model: Model, labelled: dict[Sample, list[int]], cache: Path, fingerprint: str) -> Examples:
+def make_examples(
+    model: Model, labelled: dict[Sample, list[int]], cache: Path, fingerprint: str, copies: int = 0
+) -> Examples:
     """`fingerprint` identifies the frozen network, whose outputs are kept in `cache` for a resumed run."""
     identity = [fingerprint, *(sample.name for sample in labelled)]
     state = load_state(cache) if cache.exists() else {}
-    if state.get("identity") != identity:
-        state = {"identity": identity, **_cache(model, list(labelled))}
+    if state.get("identity") != identity or len(state["features"]) != (1 + copies) * len(labelled):
+        state = {"identity": identity, **_cache(model, list(labelled), copies)}
         save_state(cache, state)
     random, findings = np.random.default_rng(model.recipe.seed), torch.tensor(list(labelled.values()))
     any_value = torch.from_numpy(random.integers(model.justifier.attribute_sizes, size=findings.shape))
-    choices = torch.cat([findings.where(findings != UNKNOWN, any_value), state["decisions"].argmax(1, keepdim=True)], 1)
+    diagnoses = state["decisions"][: len(labelled)].argmax(1, keepdim=True)
+    choices = torch.cat([findings.where(findings != UNKNOWN, any_value), diagnoses], 1)
     sentences = [[_compose(model, row, random) for _ in range(SENTENCES_PER_IMAGE)] for row in choices.tolist()]
     return Examples(state["features"], state["decisions"], findings, choices, torch.tensor(sentences))
 
@@ -57,14 +62,24 @@ def fixed_sentence(model: Model, choices: Sequence[int]) -> list[int]:
     return model.grammar.compose(choices, np.random.default_rng([model.recipe.seed, *choices]))
 
 
-def _cache(model: Model, samples: Sequence[Sample]) -> dict[str, Tensor]:
-    features = torch.empty(len(samples), model.side**2, model.recipe.diagnosis.network.depth, dtype=torch.float16)
-    decisions = torch.empty(len(samples), len(model.taxonomy.leaves))
-    pixels = load_images(samples, model.taxonomy, model.recipe.preprocessing).pixels
-    for index, diagnosis in enumerate(run_frozen(model, pixels, "Caching features")):
-        rows = slice(index * _BATCH, (index + 1) * _BATCH)
-        features[rows], decisions[rows] = diagnosis.features, diagnosis.log_nodes[:, model.taxonomy.leaves].exp()
+def _cache(model: Model, samples: Sequence[Sample], copies: int) -> dict[str, Tensor]:
+    count, done = (1 + copies) * len(samples), 0
+    features = torch.empty(count, model.side**2, model.recipe.diagnosis.network.depth, dtype=torch.float16)
+    decisions = torch.empty(count, len(model.taxonomy.leaves))
+    images = load_images(samples, model.taxonomy, model.recipe.preprocessing)
+    for pixels in _with_copies(images, model.recipe, copies):
+        for diagnosis in run_frozen(model, pixels, "Caching features"):
+            rows = slice(done, done := done + len(diagnosis.features))
+            features[rows], decisions[rows] = diagnosis.features, diagnosis.log_nodes[:, model.taxonomy.leaves].exp()
     return {"features": features, "decisions": decisions}
+
+
+def _with_copies(images: Images, recipe: Recipe, copies: int) -> Iterator[Pixels]:
+    yield images.pixels
+    random, options = np.random.default_rng(recipe.seed), recipe.diagnosis.augmentation
+    for _ in range(copies):
+        layered = map(np.dstack, zip(images.pixels, images.outlines, strict=True))
+        yield np.stack([augment(image, recipe.size, options, random)[0] for image in layered])
 
 
 def run_frozen(network: Model | DiagnosisNetwork, pixels: Pixels, purpose: str) -> Iterator[Diagnosis]:

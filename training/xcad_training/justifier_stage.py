@@ -40,14 +40,15 @@ class JustifierTraining(Stage):
 
     def draw(self, random: np.random.Generator, progress: float) -> Batch:
         examples, side = self.train_examples, self.justifier.side
-        chosen = torch.from_numpy(random.integers(len(examples.choices), size=self.schedule.batch))
+        chosen = torch.from_numpy(random.integers(len(examples.features), size=self.schedule.batch))
         phrasing = torch.from_numpy(random.integers(SENTENCES_PER_IMAGE, size=self.schedule.batch))
         # No finding depends on which way is up, so the grid of cells is flipped and turned.
         grid = np.arange(side**2).reshape(side, side)
         cells = np.rot90(grid.T if random.integers(2) else grid, int(random.integers(4))).flatten()
         features = examples.features[chosen[:, None], torch.from_numpy(cells)].float()
-        labels = (each[chosen] for each in (examples.decisions, examples.findings, examples.choices))
-        return features, *labels, examples.sentences[chosen, phrasing]
+        images = chosen % len(examples.choices)  # a copy has its original's labels
+        labels = examples.findings[images], examples.choices[images], examples.sentences[images, phrasing]
+        return features, examples.decisions[chosen], *labels
 
     def loss(self, batch: Batch) -> Tensor:
         features, decisions, findings, choices, sentences = batch

@@ -151,6 +151,7 @@ class JustifierStage(Schedule):
     constraint_weight: NonNegativeFloat = 2.0  # α of Lee's eq. 16
     classifier_steps: PositiveInt = 300
     fixed_wording: bool = False  # one sentence for each set of findings, so that synonyms don't tie
+    augmented_copies: Annotated[int, Field(ge=0, le=32)] = 0  # of each image, or a small data set is learnt by heart
 
 
 class Recipe(_Section):

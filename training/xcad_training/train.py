@@ -123,12 +123,14 @@ def _warn_of_other_splits(role: str, bundle: Bundle, digests: dict[str, str]) ->
 
 
 def _train_justifier(model: Model, findings: Findings, out: Path, frozen: str) -> None:
+    assert model.recipe.justifier is not None
     train_examples, val_examples = (
         make_examples(
             model,
             {sample: row for sample, row in findings.items() if sample.split == split},
             out / f"features-{split}.safetensors",
             frozen,
+            model.recipe.justifier.augmented_copies if split == "train" else 0,
         )
         for split in _LEARNING_SPLITS
     )

@@ -42,7 +42,10 @@ def compare_sentences(
     alpha = options.constraint_weight or JustifierStage().constraint_weight
     labelled = [_label(bundle, samples) for samples in (scored, train, val)]
     with TemporaryDirectory() as folder:
-        truth, *learning = (make_examples(model, each, Path(folder) / "features", bundle.sha256) for each in labelled)
+        truth, *learning = (
+            make_examples(model, each, Path(folder) / "features", bundle.sha256, copies)
+            for each, copies in zip(labelled, (0, options.augmented_copies, 0), strict=True)
+        )
     samples = list(labelled[0])
     images, statements = list(preprocessed(samples, bundle.preprocessing)), {}
     for name, weight in (("With the constraint, no masks", alpha), ("Without it, no masks", 0.0)):
