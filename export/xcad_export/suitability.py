@@ -30,12 +30,14 @@ def fit_suitability(
 ) -> dict[str, Any]:
     """Write the whitening, and return the limits. `validated` holds the outputs for the validation images."""
     random, looks, prepared = np.random.default_rng(0), [], []
+    # A surround misleads a model that never saw one, so for that model it must stay unusual.
+    framed = bundle.manifest["recipe"]["diagnosis"]["augmentation"]["artefacts"] > 0
     for index, sample in enumerate(training):
         image = sample.pixels(bundle.preprocessing.decode_size)
         prepared.append(bundle.preprocessing.apply(image))
         looks.append(look_at(image, prepared[-1]))
         if index % _SPOILT_EVERY == 0:  # a poor photograph of the right thing is to be warned of, not refused
-            prepared[-1] = bundle.preprocessing.apply(_spoil(image, random))
+            prepared[-1] = bundle.preprocessing.apply(_spoil(image, random, framed))
     whitening = _whitening(
         np.array([tamed(outputs.summary) for outputs in run_on_cpu(bundle, bundle.cpu_precision, prepared)], np.float64)
     )
@@ -57,8 +59,8 @@ def fit_suitability(
     }
 
 
-def _spoil(image: Pixels, random: np.random.Generator) -> Pixels:
-    kind = random.integers(5)
+def _spoil(image: Pixels, random: np.random.Generator, framed: bool) -> Pixels:
+    kind = random.integers(5 if framed else 4)
     if kind < 2:
         return np.asarray(cv2.GaussianBlur(image, (0, 0), len(image) * random.uniform(0.003, 0.02)), np.uint8)
     if kind < 4:

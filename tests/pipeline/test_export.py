@@ -11,12 +11,16 @@ from xcad import known_answer, load_image
 from xcad.backends.onnx_runtime import import_onnxruntime
 from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
+from xcad.suitability import WHITENING, distance
 from xcad_export.fitting import fit_threshold
 from xcad_export.graphs import split_model
 from xcad_export.parity import compare, run_on_cpu
 from xcad_export.quantisation import fused_operators
 from xcad_export.rounding import round_weights
+from xcad_export.suitability import fit_suitability
 from xcad_export.unfolding import unfold_first_convolution
+from xcad_training.artefacts import dark_surround
+from xcad_training.datasets import in_split, load_samples
 from xcad_training.model import Model
 
 
@@ -133,3 +137,15 @@ def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(thousandths, 
     scores = np.array(thousandths) / 1000
     threshold = fit_threshold(np.append(scores, 0.5), np.arange(len(scores) + 1) < len(scores), sensitivity)
     assert np.mean(scores >= threshold) >= sensitivity > np.mean(scores >= threshold + 0.0005)
+
+
+def test_a_surround_is_usual_only_for_a_model_that_trained_with_some(data, exported, tmp_path):
+    bundle, random = Bundle(exported), np.random.default_rng(0)
+    training = in_split(load_samples(data, ["ham10000"]), "train")
+    framed = [bundle.preprocessing.apply(dark_surround(sample.pixels(), random)) for sample in training]
+    outputs, distances = run_on_cpu(bundle, "int8", framed), []
+    for share in (0, 0.06):
+        bundle.manifest["recipe"]["diagnosis"]["augmentation"]["artefacts"] = share
+        fit_suitability(bundle, 10 * training, outputs, tmp_path)
+        distances.append(np.median([distance(np.load(tmp_path / WHITENING), each.summary) for each in outputs]))
+    assert distances[0] > 1.5 * distances[1]

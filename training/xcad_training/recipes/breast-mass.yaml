@@ -1,6 +1,6 @@
 format: 1
 name: breast-mass
-version: "1.1"
+version: "1.2"
 intended_use: >-
   Research on square crops of one breast mass from a scanned film mammogram. It does not find masses, and is not
   validated for whole mammograms, calcifications, digital mammography or tomosynthesis.
@@ -18,14 +18,19 @@ diagnosis:
   network: {encoder: resnet18.a1_in1k, stride: 8, inset: 4, depth: 128, hidden: 128, embedding: 16, drop_path: 0.1}
   # The data set's masses sit off centre. Crops and flips put them everywhere.
   augmentation: {area: [0.45, 1.1], tint: 0, rotation: 0.7}
-  findings_weight: 0.5
-  rounds: 16
+  findings_weight: 1
+  consistency_weight: 4
+  rounds: 20
   steps_per_round: 100
-  batch: 32
+  batch: 16
   learning_rate: 0.001
   validate_every: 4
+  settle_norms: true
 
 justifier:
+  # A wider one, or one without copies, learns so few masses by heart.
+  network: {width: 32, dropout: 0.5}
+  augmented_copies: 16
   rounds: 12
   validate_every: 12
   batch: 64

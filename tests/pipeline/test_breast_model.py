@@ -1,0 +1,26 @@
+"""The shipped breast model, on its validation masses."""
+
+import numpy as np
+import pytest
+
+import xcad
+from xcad_benchmarks.answers import Answers, diagnose_pixels
+from xcad_training.artefacts import dark_surround
+from xcad_training.datasets import in_split, load_samples
+
+
+@pytest.fixture
+def answers(real_data):
+    masses = [sample.pixels() for sample in in_split(load_samples(real_data, ["cbis-ddsm"]), "val")]
+    with xcad.Diagnoser("breast-mass", "cpu") as diagnoser:
+        yield lambda change: Answers([diagnose_pixels(diagnoser, change(mass)) for mass in masses])
+
+
+def test_a_mirrored_mass_keeps_most_findings(answers):
+    assert (answers(np.fliplr).findings == answers(np.copy).findings).mean() > 0.7
+
+
+def test_most_masses_behind_a_round_mask_are_doubted(answers):
+    random = np.random.default_rng(0)
+    masked = answers(lambda mass: dark_surround(mass, random))
+    assert (masked.refused | masked.warned).mean() > 0.6
