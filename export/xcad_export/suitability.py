@@ -30,7 +30,7 @@ def fit_suitability(
 ) -> dict[str, Any]:
     """Write the whitening, and return the limits. `validated` holds the outputs for the validation images."""
     random, looks, prepared = np.random.default_rng(0), [], []
-    # A surround misleads a model that never saw one, so for that model it must stay unusual.
+    # A surround may mislead a model that never saw one, so for that model it must stay unusual.
     framed = bundle.manifest["recipe"]["diagnosis"]["augmentation"]["artefacts"] > 0
     for index, sample in enumerate(training):
         image = sample.pixels(bundle.preprocessing.decode_size)

@@ -28,7 +28,7 @@ diagnosis:
   settle_norms: true
 
 justifier:
-  # A wider one, or one without copies, learns so few masses by heart.
+  # With so few masses, a wider one overfits sooner, and one without copies learns them by heart.
   network: {width: 32, dropout: 0.5}
   augmented_copies: 16
   rounds: 12
