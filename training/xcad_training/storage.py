@@ -1,6 +1,7 @@
 """Nested state as one safetensors file, so that nothing is ever unpickled."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,21 @@ import safetensors.torch
 from torch import Tensor
 
 from xcad.errors import DataError
-from xcad.files import write_atomically
+from xcad.files import replacing
 
 FORMAT = 1
 
 
 def save_state(path: Path, state: dict[str, Any]) -> None:
     tensors: dict[str, Tensor] = {}
+    storages: set[int] = set()
 
     def pack(value: Any, name: str) -> Any:
         if isinstance(value, Tensor):
-            tensors[name] = value.detach().cpu().contiguous().clone()
+            tensor = value.detach().cpu().contiguous()
+            storage = tensor.untyped_storage().data_ptr()
+            tensors[name] = tensor.clone() if storage in storages else tensor  # safetensors refuses shared memory
+            storages.add(storage)
             return {"tensor": name}
         if isinstance(value, dict):  # as pairs, because an optimiser's keys are integers
             return {"pairs": [[key, pack(item, f"{name}/{key}")] for key, item in value.items()]}
@@ -28,7 +33,16 @@ def save_state(path: Path, state: dict[str, Any]) -> None:
         return value
 
     metadata = {"xcad": json.dumps({"format": FORMAT, "state": pack(state, "")})}
-    write_atomically(path, safetensors.torch.save(tensors, metadata))
+    with replacing(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode
+        try:
+            safetensors.torch.save_file(tensors, partial, metadata)  # `save` would hold two more copies in memory
+        except safetensors.SafetensorError as error:
+            raise OSError(f"can't write {path}: {error}") from error
+        partial.chmod(mode)  # it leaves a file that only its owner can read
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
 
 
 def load_state(path: Path) -> dict[str, Any]:
