@@ -3,14 +3,12 @@
 import os
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from sklearn.metrics import recall_score, roc_auc_score
 from torch import Tensor, nn
 
 from xcad.errors import DataError
-from xcad_training.augmentation import augment
 from xcad_training.images import Images
 from xcad_training.muon import Muon
 from xcad_training.recipe import ImageSchedule, Recipe
@@ -59,9 +57,8 @@ class ImageStage(Stage):
     def draw(self, random: np.random.Generator, progress: float) -> Batch:
         """Pixels, outlines, labels, sources, and the images' positions."""
         chosen = random.choice(len(self.chances), self.schedule.batch, p=self.chances.numpy())
-        images, options, size = self.train_images, self.recipe.diagnosis.augmentation, self.size_at(progress)
-        layered = (cv2.merge([images.pixels[index], images.outlines[index]]) for index in chosen)
-        pixels, outlines = zip(*(augment(np.asarray(image), size, options, random) for image in layered), strict=True)
+        images, size = self.train_images, self.size_at(progress)
+        pixels, outlines = zip(*(images.augmented(index, size, self.recipe, random) for index in chosen), strict=True)
         batch = np.stack(pixels), np.stack(outlines), images.labels[chosen], images.sources[chosen], chosen
         return tuple(map(torch.from_numpy, batch))
 

@@ -10,10 +10,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from xcad.preprocessing import Pixels
-from xcad_training.augmentation import augment
 from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork
 from xcad_training.findings import UNKNOWN
-from xcad_training.images import Images, load_images
+from xcad_training.images import Images, load_for_augmenting
 from xcad_training.model import Model
 from xcad_training.recipe import Recipe
 from xcad_training.samples import Sample
@@ -66,7 +65,7 @@ def _cache(model: Model, samples: Sequence[Sample], copies: int) -> dict[str, Te
     count, done = (1 + copies) * len(samples), 0
     features = torch.empty(count, model.side**2, model.recipe.diagnosis.network.depth, dtype=torch.float16)
     decisions = torch.empty(count, len(model.taxonomy.leaves))
-    images = load_images(samples, model.taxonomy, model.recipe.preprocessing)
+    images = load_for_augmenting(samples, model.taxonomy, model.recipe)
     for pixels in _with_copies(images, model.recipe, copies):
         for diagnosis in run_frozen(model, pixels, "Caching features"):
             rows = slice(done, done := done + len(diagnosis.features))
@@ -76,10 +75,9 @@ def _cache(model: Model, samples: Sequence[Sample], copies: int) -> dict[str, Te
 
 def _with_copies(images: Images, recipe: Recipe, copies: int) -> Iterator[Pixels]:
     yield images.pixels
-    random, options = np.random.default_rng(recipe.seed), recipe.diagnosis.augmentation
+    random = np.random.default_rng(recipe.seed)
     for _ in range(copies):
-        layered = map(np.dstack, zip(images.pixels, images.outlines, strict=True))
-        yield np.stack([augment(image, recipe.size, options, random)[0] for image in layered])
+        yield np.stack([images.augmented(index, recipe.size, recipe, random)[0] for index in range(len(images.pixels))])
 
 
 def run_frozen(network: Model | DiagnosisNetwork, pixels: Pixels, purpose: str) -> Iterator[Diagnosis]:

@@ -12,7 +12,7 @@ from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.diagnosis_stage import DiagnosisTraining
 from xcad_training.findings import UNKNOWN, Findings
 from xcad_training.finishing import average_with, settle_norms
-from xcad_training.images import Images, load_images
+from xcad_training.images import Images, load_for_augmenting
 from xcad_training.model import Model
 from xcad_training.probe import Opinions, form_opinions
 from xcad_training.recipe import TeacherStage
@@ -29,7 +29,7 @@ class Lessons:
     ) -> None:
         self._model, self._fold, self._samples, self._val = model, fold, samples, val
         self._out, self._cluster = out, cluster
-        self._images = load_images(samples, model.taxonomy, model.recipe.preprocessing)
+        self._images = load_for_augmenting(samples, model.taxonomy, model.recipe)
 
     def teach(self, findings: Findings, trained: Sequence[BundleTeacher] = ()) -> tuple[bool, str]:
         """Returns whether this is the cluster's first process, and the run's fingerprint."""

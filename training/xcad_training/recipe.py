@@ -77,6 +77,7 @@ class ImageSchedule(Schedule):
 class Augmentation(_Section):
     area: tuple[Area, Area] = (0.5, 1.0)  # of a crop, against the frame's
     tint: Share = 0.03  # the largest change in one colour channel
+    normalise_last: bool = False  # whether contrast and colours are normalised after these changes, as in use
     # The share of images that get each of these:
     rotation: Chance = 0.0
     artefacts: Chance = 0.0  # ink marks, a ruler and a dark surround, each drawn apart
