@@ -12,7 +12,7 @@ from scipy import stats
 from xcad.bundle import Bundle
 from xcad.decoding import Outputs
 from xcad.preprocessing import Pixels
-from xcad.suitability import COLOURED, GREY, WHITENING, distance, look_at, tamed
+from xcad.suitability import COLOURED, GREY, WHITENING, distance, is_masked, look_at, tamed
 from xcad_export.parity import run_on_cpu
 from xcad_training import artefacts
 from xcad_training.samples import Sample
@@ -29,13 +29,14 @@ def fit_suitability(
     bundle: Bundle, training: Sequence[Sample], validated: Sequence[Outputs], folder: Path
 ) -> dict[str, Any]:
     """Write the whitening, and return the limits. `validated` holds the outputs for the validation images."""
-    random, looks, prepared = np.random.default_rng(0), [], []
+    random, looks, masked, prepared = np.random.default_rng(0), [], [], []
     # A surround may mislead a model that never saw one, so for that model it must stay unusual.
     framed = bundle.manifest["recipe"]["diagnosis"]["augmentation"]["artefacts"] > 0
     for index, sample in enumerate(training):
         image = sample.pixels(bundle.preprocessing.decode_size)
         prepared.append(bundle.preprocessing.apply(image))
         looks.append(look_at(image, prepared[-1]))
+        masked.append(is_masked(image, looks[-1]))
         if index % _SPOILT_EVERY == 0:  # a poor photograph of the right thing is to be warned of, not refused
             prepared[-1] = bundle.preprocessing.apply(_spoil(image, random, framed))
     whitening = _whitening(
@@ -56,6 +57,7 @@ def fit_suitability(
         "sharpness": float(np.quantile(sharpness, _RARE)),
         "brightness": float(np.quantile(brightness, _RARE)),
         "washed_out": max(float(np.quantile(washed_out, 1 - _RARE)), _MIN_WASHED_OUT),
+        "masks_are_rare": bool(np.mean(masked) <= _RARE),
     }
 
 

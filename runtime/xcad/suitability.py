@@ -17,6 +17,7 @@ GREY, COLOURED = 0.75, 2.0  # colourfulness under the one is surely none, and ov
 
 # In grey levels, on a thumbnail, where a sensor's noise has averaged out.
 _THUMBNAIL, _MIN_RANGE, _MIN_BRIGHTEST = 32, 6, 24
+_BLACK = 32  # a mask is darker than this level, even after JPEG
 
 _GREY = Notice("wrong_colours", "The picture is grey, and this model judges colour photographs. Check --model.")
 _COLOURED = Notice("wrong_colours", "The picture is in colour, and this model judges grey images. Check --model.")
@@ -25,6 +26,7 @@ _UNUSUAL = Notice("unusual", "The image is unlike most that the model was traine
 _BLURRED = Notice("blurred", "The image shows little fine detail. Check the focus and the lens, and take it again.")
 _DARK = Notice("underexposed", "The image is dark. Add light or exposure, and take it again.")
 _BRIGHT = Notice("overexposed", "Much of the image is washed out. Reduce the light or exposure, and take it again.")
+_MASKED = Notice("masked", "The corners are black, unlike this model's training images. Remove any mask or padding.")
 
 Judgement = tuple[Notice | None, list[Notice]]  # the reason to refuse, if any, and the doubts
 
@@ -46,6 +48,13 @@ def look_at(image: Pixels, prepared: Pixels) -> Look:
     sharpness = cv2.norm(cv2.Laplacian(green, cv2.CV_16S), cv2.NORM_L1) / max(cv2.norm(green, cv2.NORM_L1), 1)
     washed_out = np.count_nonzero(lowest >= 250) / lowest.size
     return Look(cv2.norm(highest, lowest, cv2.NORM_L1) / lowest.size, float(brightness), float(washed_out), sharpness)
+
+
+def is_masked(image: Pixels, look: Look) -> bool:
+    """Whether all four corners are black in a picture that is not. A hairline border doesn't count."""
+    down, across = (side // (2 * _THUMBNAIL) for side in image.shape[:2])
+    corners = image[[down, down, -1 - down, -1 - down], [across, -1 - across, across, -1 - across]]
+    return bool(corners.max() < min(_BLACK, look.brightness / 2))
 
 
 def tamed(summary: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -82,7 +91,7 @@ class Suitability:
         self._limits = bundle.manifest["suitability"]
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
 
-    def judge(self, look: Look, summary: NDArray[np.float32]) -> Judgement:
+    def judge(self, look: Look, summary: NDArray[np.float32], masked: bool = False) -> Judgement:
         limits, far = self._limits, distance(self._whitening, summary)
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
@@ -93,6 +102,7 @@ class Suitability:
             (_BLURRED, look.sharpness < limits["sharpness"]),
             (_DARK, look.brightness < limits["brightness"]),
             (_BRIGHT, look.washed_out > limits["washed_out"]),
+            (_MASKED, masked and limits.get("masks_are_rare", False)),
             (_UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
         )
         return next((notice for notice, holds in refusals if holds), None), [

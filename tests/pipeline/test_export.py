@@ -1,18 +1,21 @@
 """The shipped graphs against PyTorch, and the pieces of export."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from xcad import known_answer, load_image
 from xcad.backends.onnx_runtime import import_onnxruntime
 from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
 from xcad.suitability import WHITENING, distance
-from xcad_export.fitting import fit_threshold
+from xcad_export.fitting import fit_threshold, has_near_tie
 from xcad_export.graphs import split_model
 from xcad_export.parity import compare, run_on_cpu
 from xcad_export.quantisation import fused_operators
@@ -67,6 +70,16 @@ def test_no_word_of_the_known_answer_is_within_fp16_s_rounding_of_another(shippe
     # An fp16 logit near 10 moves in steps of 0.008, and each device rounds its own way.
     model.justifier.predict.register_forward_hook(lambda _, __, logits: logits + 0.05 * torch.rand_like(logits))
     assert all(model.explain(picture).words == bundle.manifest["known_answers"]["fp16"]["words"] for _ in range(4))
+
+
+@torch.no_grad()
+def test_a_near_tie_between_words_is_found(bundle):
+    model, picture = Model.from_bundle(bundle), load_image(bundle.file(known_answer.PICTURE))
+    words = model.explain(picture).words
+    assert not has_near_tie(model, picture)
+    for parameter in model.justifier.predict.parameters():
+        parameter /= 1024  # every lead shrinks, and every winner stays
+    assert has_near_tie(model, picture) and model.explain(picture).words == words
 
 
 @torch.no_grad()
@@ -149,3 +162,13 @@ def test_a_surround_is_usual_only_for_a_model_that_trained_with_some(data, expor
         fit_suitability(bundle, 10 * training, outputs, tmp_path)
         distances.append(np.median([distance(np.load(tmp_path / WHITENING), each.summary) for each in outputs]))
     assert distances[0] > 1.5 * distances[1]
+
+
+@pytest.mark.parametrize("framed", [0, 3])
+def test_masks_are_rare_only_if_the_training_images_have_none(data, exported, tmp_path, framed):
+    bundle, training = Bundle(exported), in_split(load_samples(data, ["ham10000"]), "train")
+    for index in range(framed):
+        Image.fromarray(np.pad(training[index].pixels(), ((20, 20), (0, 0), (0, 0)))).save(tmp_path / f"{index}.png")
+        training[index] = replace(training[index], image=tmp_path / f"{index}.png")
+    outputs = run_on_cpu(bundle, "int8", [bundle.preprocessing.apply(sample.pixels()) for sample in training[-5:]])
+    assert fit_suitability(bundle, training, outputs, tmp_path)["masks_are_rare"] == (not framed)

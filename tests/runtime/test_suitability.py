@@ -1,11 +1,19 @@
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import xcad
 from xcad.drawing import draw_lesion
 
 RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture(scope="module")
+def breast_diagnoser():
+    with xcad.Diagnoser("breast-mass", "cpu") as diagnoser:
+        yield diagnoser
 
 
 def screenshot():
@@ -58,12 +66,35 @@ def test_a_poor_photograph_is_diagnosed_with_a_warning(diagnoser, lesion, spoil,
     assert code in {warning.code for warning in poor.warnings} - {warning.code for warning in good.warnings}
 
 
-def test_the_breast_model_refuses_skin_and_describes_a_mass_when_forced(lesion):
-    with xcad.Diagnoser("breast-mass", "cpu") as diagnoser:
-        assert diagnoser.diagnose(lesion, channels="rgb").reason.code == "wrong_colours"
-        result = diagnoser.diagnose(255 - grey(lesion), channels="rgb", force=True)
+def test_the_breast_model_refuses_skin_and_describes_a_mass_when_forced(breast_diagnoser, lesion):
+    assert breast_diagnoser.diagnose(lesion, channels="rgb").reason.code == "wrong_colours"
+    result = breast_diagnoser.diagnose(255 - grey(lesion), channels="rgb", force=True)
     assert list(result.probabilities) == ["MALIGNANT", "BENIGN"] and result.pointing.shape == (16, 16)
     assert [finding.attribute for finding in result.findings] == ["shape", "margin"] and "mass" in result.sentence
+
+
+def in_round_mask(picture, level):
+    height, width = picture.shape[:2]
+    inside = cv2.ellipse(np.zeros((height, width), np.uint8), ((width / 2, height / 2), (width, height), 0), 1, -1)
+    return np.where(inside[..., None], picture, level).astype(np.uint8)
+
+
+def says_masked(diagnoser, picture):
+    return "masked" in {warning.code for warning in diagnoser.diagnose(picture, channels="rgb", force=True).warnings}
+
+
+@settings(max_examples=10)
+@given(size=st.tuples(st.integers(64, 900), st.integers(64, 900)), level=st.integers(0, 25))
+def test_a_mask_or_padding_is_named_where_training_had_none(breast_diagnoser, size, level):
+    mass = cv2.resize(255 - grey(draw_lesion()[0]) // 2, size)
+    padded, at_the_edge = (np.pad(mass, ((0, 0), bars, (0, 0)), constant_values=level) for bars in ((40, 40), (40, 0)))
+    assert says_masked(breast_diagnoser, in_round_mask(mass, level)) and says_masked(breast_diagnoser, padded)
+    assert not any(says_masked(breast_diagnoser, picture) for picture in (mass, at_the_edge, mass // 9))
+
+
+def test_a_hairline_border_or_a_dermatoscopes_tube_is_no_mask(diagnoser, breast_diagnoser, lesion):
+    assert not says_masked(breast_diagnoser, np.pad(grey(lesion), ((2, 2), (2, 2), (0, 0))))
+    assert not says_masked(diagnoser, in_round_mask(lesion, 0))
 
 
 def refused(diagnoser, paths):
@@ -79,12 +110,11 @@ def refused(diagnoser, paths):
     return np.mean([status == "unsuitable" for status in statuses])
 
 
-def test_real_pictures_are_told_apart(diagnoser, real_data):
+def test_real_pictures_are_told_apart(diagnoser, breast_diagnoser, real_data):
     skin, masses = (sorted((real_data / name / "images").glob("*"))[::20] for name in ("ham10000", "cbis-ddsm"))
     files = sorted((real_data / "formats").glob("*/*"))
     assert refused(diagnoser, [path for path in files if path.parent.name == "dicom-dermoscopy"]) == 0
     assert refused(diagnoser, [path for path in files if path.parent.name != "dicom-dermoscopy"]) >= 0.95
     assert refused(diagnoser, skin) <= 0.01
     assert refused(diagnoser, masses) >= 0.95
-    with xcad.Diagnoser("breast-mass", "cpu") as other:
-        assert refused(other, skin) >= 0.99
+    assert refused(breast_diagnoser, skin) >= 0.99

@@ -1,6 +1,6 @@
 format: 1
 name: breast-mass
-version: "1.2"
+version: "1.3"
 intended_use: >-
   Research on square crops of one breast mass from a scanned film mammogram. It does not find masses, and is not
   validated for whole mammograms, calcifications, digital mammography or tomosynthesis.
@@ -17,7 +17,8 @@ diagnosis:
   # Without its last stage ResNet-18 has a quarter of the weights, and a crop this small still gives 16×16 cells.
   network: {encoder: resnet18.a1_in1k, stride: 8, inset: 4, depth: 128, hidden: 128, embedding: 16, drop_path: 0.1}
   # The data set's masses sit off centre. Crops and flips put them everywhere.
-  augmentation: {area: [0.45, 1.1], tint: 0, rotation: 0.7}
+  # A black area squeezes the contrast of the rest, and hides cancers from a network that has not seen it do so.
+  augmentation: {area: [0.45, 1.1], tint: 0, rotation: 0.7, artefacts: 0.12, compression: 0.3, normalise_last: true}
   findings_weight: 1
   consistency_weight: 4
   rounds: 20
