@@ -17,7 +17,7 @@ from xcad.interpretation import interpret, model_info
 from xcad.preprocessing import Pixels
 from xcad.result import Result
 from xcad.sideline import Sideline
-from xcad.suitability import Judgement, Suitability, is_masked, look_at, objection
+from xcad.suitability import Judgement, Suitability, look_at, objection
 from xcad.views import VIEWS
 
 
@@ -97,8 +97,7 @@ class Diagnoser:
         suitability = self._suitability  # so that a late job doesn't keep the model alive
 
         def judge(summary: Floats) -> Judgement:
-            look = look_at(pixels, prepared)
-            return suitability.judge(look, summary, is_masked(pixels, look))
+            return suitability.judge(look_at(pixels, prepared), summary, pixels)
 
         def offer(summary: Floats) -> None:
             if self._sideline is not None:

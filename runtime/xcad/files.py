@@ -15,6 +15,8 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -23,8 +25,6 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         file.writelines([content] if isinstance(content, bytes) else content)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def stamp_of(path: str) -> Stamp | None:

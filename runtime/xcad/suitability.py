@@ -91,7 +91,8 @@ class Suitability:
         self._limits = bundle.manifest["suitability"]
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
 
-    def judge(self, look: Look, summary: NDArray[np.float32], masked: bool = False) -> Judgement:
+    def judge(self, look: Look, summary: NDArray[np.float32], image: Pixels | None = None) -> Judgement:
+        """Without the `image`, a mask goes unnoticed."""
         limits, far = self._limits, distance(self._whitening, summary)
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
@@ -102,7 +103,7 @@ class Suitability:
             (_BLURRED, look.sharpness < limits["sharpness"]),
             (_DARK, look.brightness < limits["brightness"]),
             (_BRIGHT, look.washed_out > limits["washed_out"]),
-            (_MASKED, masked and limits.get("masks_are_rare", False)),
+            (_MASKED, limits.get("masks_are_rare", False) and image is not None and is_masked(image, look)),
             (_UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
         )
         return next((notice for notice, holds in refusals if holds), None), [

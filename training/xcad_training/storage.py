@@ -1,7 +1,6 @@
 """Nested state as one safetensors file, so that nothing is ever unpickled."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +40,6 @@ def save_state(path: Path, state: dict[str, Any]) -> None:
         except safetensors.SafetensorError as error:
             raise OSError(f"can't write {path}: {error}") from error
         partial.chmod(mode)  # it leaves a file that only its owner can read
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
 
 
 def load_state(path: Path) -> dict[str, Any]:
