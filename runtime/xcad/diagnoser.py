@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 
 from xcad.backends.selection import BackendChoice, PrecisionChoice, Request, default_threads, open_backend
 from xcad.bundle import DEFAULT_MODEL, Bundle
@@ -49,7 +50,7 @@ class Diagnoser:
             )
         if not hasattr(views, "__index__") or not 1 <= views <= len(VIEWS):
             raise XcadError(f"views must be from 1 to {len(VIEWS)}, got {views!r}", "bad_argument")
-        self._bundle = Bundle(model)
+        self._bundle, self._views = Bundle(model), int(views)
         self._suitability = Suitability(self._bundle)
         request = Request(backend, precision, max(int(threads // workers), 1), engines, rebuild)
         self._backend = open_backend(self._bundle, request)
@@ -86,6 +87,7 @@ class Diagnoser:
             result = Result(
                 image=name, status="unsuitable", reason=reason, model=model_info(self._bundle), backend=backend
             )
+        result = result if self._views == 1 else replace(result, views=self._views)
         done = time.perf_counter()
         spans = {"load": loaded - started, "preprocess": ready - loaded, "model": done - ready, "total": done - started}
         result.timings_ms.update({stage: round(1e6 * seconds) / 1000 for stage, seconds in spans.items()})

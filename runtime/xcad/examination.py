@@ -45,6 +45,7 @@ def failure(diagnoser: Diagnoser, error: XcadError, image: str | None = None, se
         reason=Notice(error.code, str(error)),
         model=model_info(diagnoser._bundle),
         backend=diagnoser._backend.info,
+        views=diagnoser._views,
         timings_ms={"total": round(1000 * seconds, 3)},
     )
 

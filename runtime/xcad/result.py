@@ -74,6 +74,7 @@ class Result:
     warnings: tuple[Notice, ...] = ()
     model: ModelInfo
     backend: BackendInfo
+    views: int = 1  # how many were averaged
     timings_ms: dict[str, float] = field(default_factory=dict, compare=False)
 
     def to_dict(self) -> dict[str, Any]:

@@ -25,6 +25,7 @@ def test_views_average_the_leaves_and_the_path_follows(diagnoser, bundle, square
         {code: np.mean([s[code] for s in singles]) for code in singles[0]}, abs=1e-5
     )
     assert result.probabilities != pytest.approx(singles[0], abs=1e-4)
+    assert (result.to_dict()["views"], diagnoser.diagnose(square, channels="rgb").views) == (4, 1)
     taxonomy = bundle.taxonomy
     for step in result.path:
         node = [each.code for each in taxonomy.nodes].index(step.code)

@@ -29,6 +29,7 @@ def measurement_report(reference: Dataset, result: Result, bundle: Bundle) -> sr
                 f"model sha256 {model.sha256}",
                 f"xcad {__version__}",
                 f"{result.backend.name} {result.backend.precision}",
+                *([f"{result.views} views"] if result.views > 1 else []),
             ],
         ),
         source_images=[sr.SourceImageForMeasurementGroup(reference.SOPClassUID, reference.SOPInstanceUID)],

@@ -47,6 +47,7 @@ def add_routes(app: FastAPI, diagnoser: Diagnoser, worker: Worker, limits: Limit
             "taxonomy": bundle.taxonomy.tree,
             "threshold": bundle.threshold,
             "backend": asdict(diagnoser._backend.info),
+            "views": diagnoser._views,
             "limits": asdict(limits),
             "xcad_version": __version__,
         }

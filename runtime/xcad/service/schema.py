@@ -39,6 +39,7 @@ _RESULT = _record(
     warnings=_list(_NOTICE),
     model=_record(name=_TEXT, version=_TEXT, sha256=_TEXT),
     backend=_record(name=_TEXT, precision=_TEXT, engines_sha256=_or_null(_TEXT)),
+    views={"type": "integer"},
     timings_ms=_SCORES,
     xcad_version=_TEXT,
 )
