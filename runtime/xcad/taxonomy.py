@@ -36,7 +36,10 @@ class Taxonomy:
     """Nodes are numbered breadth first, from the root."""
 
     def __init__(self, tree: Sequence[Mapping[str, Any]]) -> None:
-        """`tree` lists the root's children, each with `code`, `name`, and `children` or perhaps `malignant`."""
+        """`tree` lists the root's children: `code`, `name`, and perhaps `children` and `malignant`.
+
+        Everything under a malignant node is malignant.
+        """
         self.tree = tree
         self.nodes = _flatten(tree)
         self.children = [
@@ -83,7 +86,8 @@ def _flatten(tree: Sequence[Mapping[str, Any]]) -> list[Node]:
         if nodes[parent].depth == MAX_DEPTH:
             raise DataError(f"the taxonomy is more than {MAX_DEPTH} levels deep")
         pending += [(child, len(nodes)) for child in entry.get("children", ())]
-        nodes.append(Node(entry["code"], entry["name"], parent, nodes[parent].depth + 1, entry.get("malignant", False)))
+        malignant = nodes[parent].malignant or entry.get("malignant", False)
+        nodes.append(Node(entry["code"], entry["name"], parent, nodes[parent].depth + 1, malignant))
     if len(tree) < 2:
         raise DataError("a taxonomy needs at least two choices at its top level")
     if repeated := [code for code, count in Counter(node.code for node in nodes).items() if count > 1]:

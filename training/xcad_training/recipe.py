@@ -32,7 +32,7 @@ class _Section(BaseModel):
 class NodeEntry(_Section):
     code: str = Field(pattern=r"^[A-Z0-9_]+$")
     name: str
-    malignant: bool = False
+    malignant: bool = False  # on a branch, for everything under it
     children: list["NodeEntry"] = []
 
 
@@ -84,6 +84,12 @@ class Augmentation(_Section):
     compression: Chance = 0.0
     erasing: Chance = 0.0
     sharpness: Chance = 0.0  # blurred or sharpened
+
+    @model_validator(mode="after")
+    def _area_from_small_to_large(self) -> "Augmentation":
+        if self.area[0] > self.area[1]:
+            raise ValueError(f"expected the smaller area first, got {list(self.area)}")
+        return self
 
 
 class TeacherStage(ImageSchedule):
