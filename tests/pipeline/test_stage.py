@@ -31,3 +31,21 @@ def test_a_loss_that_is_not_finite_at_any_step_is_named_before_anything_is_saved
     with pytest.raises(DataError, match=f"the loss is inf at step {step}:"):
         OneBadStep(step).fit(tmp_path / "resume.safetensors")
     assert not list(tmp_path.iterdir())
+
+
+class Validated(OneBadStep):
+    def __init__(self, rounds):
+        super().__init__(bad_step=None)
+        self.schedule, self.validated = Schedule(rounds=rounds, steps_per_round=1, validate_every=2), []
+
+    def val_dataloader(self):
+        return torch.utils.data.DataLoader([0])
+
+    def validation_step(self, batch):
+        self.validated.append(self.current_epoch + 1)
+
+
+@pytest.mark.parametrize(("rounds", "expected"), [(1, [1]), (4, [2, 4]), (5, [2, 4, 5])])
+def test_the_last_round_is_always_validated(rounds, expected, tmp_path):
+    (stage := Validated(rounds)).fit(tmp_path / "resume.safetensors")
+    assert stage.validated == expected

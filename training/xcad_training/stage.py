@@ -117,6 +117,10 @@ class Stage(LightningModule):
             for moment in state.keys() - {"step"}:
                 state[moment] = torch.empty_like(parameter).copy_(state[moment])
 
+    def on_train_epoch_start(self) -> None:
+        if self.current_epoch == self.schedule.rounds - 1:  # the last figures shown must be the final weights'
+            self.trainer.check_val_every_n_epoch = 1
+
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         # Lightning's own clipping refuses a fused optimiser under mixed precision.
         torch.nn.utils.clip_grad_norm_(self.parameters(), _MAX_GRADIENT_NORM)
@@ -135,7 +139,7 @@ class Stage(LightningModule):
         on_terminal = sys.stdout.isatty()
         trainer = Trainer(
             max_epochs=self.schedule.rounds,
-            check_val_every_n_epoch=min(self.schedule.validate_every, self.schedule.rounds),
+            check_val_every_n_epoch=self.schedule.validate_every,
             devices=cluster.devices,
             num_nodes=cluster.nodes,
             strategy="auto" if cluster == ALONE else "ddp",
