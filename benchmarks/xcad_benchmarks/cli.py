@@ -26,9 +26,9 @@ from xcad_benchmarks.latency.run import Options, measure_latency
 from xcad_benchmarks.latency.timing import Schedule
 from xcad_benchmarks.options import DataSetOption, SplitOption
 from xcad_benchmarks.service.command import service
-from xcad_benchmarks.splits import default_data_set
+from xcad_benchmarks.splits import load_as_trained, name_data_set
 from xcad_benchmarks.tables import Report, show
-from xcad_training.datasets import in_split, load_samples
+from xcad_training.datasets import in_split
 
 app = make_app("Measure xcad on this machine.")
 
@@ -85,8 +85,10 @@ def parity(
 ) -> None:
     """Compare the fp32 graphs with PyTorch, and INT8 with fp32."""
     bundle = Bundle(model)
-    data_set = data_set or default_data_set(bundle)
-    samples = in_split(load_samples(data, [data_set]), split)  # any split will do: both sides get the same images
+    data_set = name_data_set(bundle, data_set)
+    samples = in_split(
+        load_as_trained(bundle, data, [data_set]), split
+    )  # any split will do: both sides get the same images
     with needs_extra("export"):
         from xcad_benchmarks.parity import measure_parity
 

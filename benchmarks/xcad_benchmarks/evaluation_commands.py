@@ -19,10 +19,11 @@ from xcad_benchmarks.accuracy import Accuracy
 from xcad_benchmarks.answers import diagnose_sample, progress
 from xcad_benchmarks.options import DataSetOption, LimitOption, SplitOption
 from xcad_benchmarks.robustness import UNCHANGED, diagnose_perturbed, score_robustness
-from xcad_benchmarks.splits import default_data_set, describe_draw, held_out, limited
+from xcad_benchmarks.splits import describe_draw, held_out, limited, load_as_trained, name_data_set
 from xcad_benchmarks.tables import show
 from xcad_benchmarks.targets import Targets, targets_for
-from xcad_training.datasets import in_split, load_samples
+from xcad_training.datasets import in_split
+from xcad_training.findings import label_findings
 from xcad_training.images import leaf_labels
 from xcad_training.samples import Sample
 
@@ -36,7 +37,7 @@ class _Selection(NamedTuple):
 
 
 def _select(bundle: Bundle, data: Path, data_set: str | None, split: str, limit: int | None) -> _Selection:
-    data_set = data_set or default_data_set(bundle)
+    data_set = name_data_set(bundle, data_set)
     whole = held_out(bundle, data, data_set, split)
     leaf_labels(whole, bundle.taxonomy)  # an unknown label is named before the long part
     samples = limited(whole, limit)
@@ -66,6 +67,8 @@ def accuracy(
 
     bundle = Bundle(model)
     samples, title, targets = _select(bundle, data, data_set, split, limit)
+    if bundle.justifies:  # a finding that the lexicon lacks is named before the long part
+        label_findings((sample for sample in samples if sample.digest), bundle.lexicon)
     with Diagnoser(model, backend, precision, views=views) as diagnoser:
         results = [diagnose_sample(diagnoser, sample) for sample in progress(samples, "Diagnosing")]
     title += f", {_ran_on(results[0].backend)}" + (f", {views} views" if views > 1 else "")
@@ -143,7 +146,7 @@ def sentences(
     if not bundle.justifies:
         raise XcadError(f"{bundle.name} has no justifier, so there are no sentences to score", "bad_argument")
     samples, title, _ = _select(bundle, data, data_set, split, limit)
-    learning = load_samples(data, bundle.manifest["recipe"]["data_sets"])
+    learning = load_as_trained(bundle, data, bundle.manifest["recipe"]["data_sets"])
     train, val = (limited(in_split(learning, part), limit) for part in ("train", "val"))
     with needs_extra("bench,train"):
         from xcad_benchmarks.sentences.run import compare_sentences

@@ -1,35 +1,61 @@
 """The images to score a bundle on."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from xcad.bundle import Bundle
 from xcad.errors import DataError
+from xcad.log import logger
 from xcad_training.datasets import in_split, load_samples, split_digests
+from xcad_training.public_data import DATA_SETS
 from xcad_training.samples import Sample, draw_lot
+from xcad_training.splitting import known_splits, latest_splits
+
+_FROM_ISIC, _ISIC_NAME = {"ham10000", "isic2017"}, re.compile(r"ISIC_\d{7}", re.IGNORECASE)
 
 
 def default_data_set(bundle: Bundle) -> str:
     return str(bundle.manifest["recipe"]["data_sets"][0])
 
 
+def name_data_set(bundle: Bundle, typed: str | None) -> str:
+    """As the bundle knows it, also if a shell completed it to `clinic/`."""
+    if not typed:
+        return default_data_set(bundle)
+    return next((name for name in (*bundle.manifest["split_sha256"], *DATA_SETS) if Path(name) == Path(typed)), typed)
+
+
+def load_as_trained(bundle: Bundle, data: Path, names: Sequence[str]) -> list[Sample]:
+    return load_samples(data, names, known=latest_splits(bundle.manifest["training_data"], names))
+
+
 def held_out(bundle: Bundle, data: Path, data_set: str, split: str) -> list[Sample]:
     """Refuses to score training images. Own data that is new to the model, and names no splits, is scored whole."""
     trained_on = bundle.manifest["split_sha256"].get(data_set)
-    samples = load_samples(data, [data_set], None if trained_on else split)
+    samples = load_as_trained(bundle, data, [data_set]) if trained_on else load_samples(data, [data_set], split)
     if trained_on not in (None, split_digests(samples).get(data_set)):
         raise DataError(
             f"{data / data_set} is split differently from the data that {bundle.name} was trained on, so its {split} "
             "images may be ones that the model has seen. See Data in docs/training.md"
         )
     chosen = in_split(samples, split)
-    seen = {digest for entry in bundle.manifest["training_data"] for digest in entry.get("image_digests", ())}
-    if known := [sample.name for sample in chosen if sample.digest in seen]:
+    seen = known_splits(bundle.manifest["training_data"])
+    if known := [sample.name for sample in chosen if seen.get(sample.digest) == "train"]:
         raise DataError(
             f"{bundle.name} was trained on {len(known)} of these images, such as {known[0]}: leave them out"
         )
+    if split == "test" and (fitted := [sample.name for sample in chosen if seen.get(sample.digest) == "val"]):
+        _warn_of_flattery(fitted, f"were validation images of {bundle.name}")
+    named = [sample.name for sample in chosen if sample.digest and _ISIC_NAME.match(sample.image.name)]
+    if named and bundle.manifest["split_sha256"].keys() & _FROM_ISIC:
+        _warn_of_flattery(named, f"are named as in the ISIC Archive, part of which {bundle.name} was trained on")
     return chosen
+
+
+def _warn_of_flattery(names: Sequence[str], reason: str) -> None:
+    logger.warning("Warning: the scores may be too high: %d images, such as %s, %s.", len(names), names[0], reason)
 
 
 def limited(samples: Sequence[Sample], limit: int | None) -> list[Sample]:

@@ -29,6 +29,7 @@ from xcad_training.datasets import in_split, load_samples, split_digests
 from xcad_training.images import leaf_labels, preprocessed
 from xcad_training.model import Model
 from xcad_training.samples import Sample
+from xcad_training.splitting import latest_splits
 
 CALIBRATION_IMAGES, SUITABILITY_IMAGES, PARITY_IMAGES = 256, 4000, 100
 MAX_FP32_DIFFERENCE = 1e-4
@@ -42,7 +43,7 @@ def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) ->
     """`out` gets the new bundle whole, or stays as it was."""
     model = Model.from_checkpoint(checkpoint).round_to_fp16()
     recipe = model.recipe
-    samples = load_samples(data, recipe.data_sets)
+    samples = load_samples(data, recipe.data_sets, known=latest_splits(model.lineage.training_data, recipe.data_sets))
     if not split_digests(samples).items() <= model.lineage.split_sha256.items():
         raise DataError(f"{data} has another training split than the checkpoint: its threshold would not be honest")
     training, validation = in_split(samples, "train"), in_split(samples, "val")

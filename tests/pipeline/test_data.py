@@ -5,6 +5,7 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+import yaml
 from drawn_data import write_recipe
 
 from xcad.bundle import Bundle
@@ -13,6 +14,7 @@ from xcad_training.datasets import load_samples
 from xcad_training.measurements import measure
 from xcad_training.recipe import parse_recipe
 from xcad_training.recipe_files import load_recipe
+from xcad_training.train import train
 
 SKIN, BROWN, BLACK = (215, 190, 180), (175, 125, 85), (45, 30, 25)
 
@@ -110,6 +112,7 @@ def test_cbis_ddsm_labels_and_compound_findings(tmp_path):
         ({"size": 100}, "size: .* multiple of 32"),
         ({"sise": 64}, "sise: Extra inputs"),
         ({"diagnosis": {"network": {"encoder": "vgg16"}, "distillation": {}}}, "1 to 8 teachers and bundles.* got 0"),
+        ({"diagnosis": {"network": {"encoder": "vgg16"}, "augmentation": {"area": [1, 0.5]}}}, "smaller area first"),
         ({"taxonomy": "absent.yaml"}, "nor one of the shipped taxonomies: .*isic2018-t3"),
     ],
 )
@@ -131,6 +134,50 @@ def test_a_file_that_is_no_recipe_is_refused(tmp_path, text, message):
     (tmp_path / "recipe.yaml").write_text(text)
     with pytest.raises(DataError, match=message):
         load_recipe(tmp_path / "recipe.yaml")
+
+
+def test_names_in_a_recipe_stay_as_they_were_typed(tmp_path):
+    (tmp_path / "recipe.yaml").write_text(
+        "format: 1\nname: 2026-01-02\nversion: 1.10\nintended_use: Tests.\nparent: dermoscopy\ndata_sets: [clinic]\n"
+        "taxonomy: [{code: YES, name: yes, malignant: yes}, {code: 010, name: no}]\n"
+        "lexicon: {templates: [], diagnoses: {}, attributes: {ulcer: {yes: [an ulcer], no: [no ulcer]}}}\n"
+    )
+    recipe = load_recipe(tmp_path / "recipe.yaml")
+    assert (recipe.name, recipe.version, list(recipe.lexicon.attributes["ulcer"])) == (
+        "2026-01-02",
+        "1.10",
+        ["yes", "no"],
+    )
+    assert [(node.code, node.name, node.malignant) for node in recipe.taxonomy] == [
+        ("YES", "yes", True),
+        ("010", "no", False),
+    ]
+
+
+def test_the_parent_s_options_that_a_section_drops_are_named_as_they_can_be_pasted(bundle, tmp_path, caplog):
+    def augmentation(given):
+        path = write_recipe(tmp_path / "recipe.yaml", parent="dermoscopy", diagnosis={"augmentation": given})
+        return load_recipe(path).diagnosis.augmentation
+
+    its = parse_recipe(bundle.manifest["recipe"], "the parent").diagnosis.augmentation
+    assert augmentation({"rotation": its.rotation}).artefacts == 0
+    [warning] = caplog.messages
+    assert augmentation({"rotation": its.rotation} | yaml.safe_load(warning[warning.index("{") :])) == its
+    assert caplog.messages == [warning]
+
+
+@pytest.mark.parametrize(
+    ("network", "frozen", "message"),
+    [({"channel_reduction": 512}, [], "at most depth"), ({}, ["layer_1"], "can't freeze 'layer_1'")],
+)
+def test_a_fault_in_the_student_is_named_before_its_teacher_trains(data, tmp_path, network, frozen, message):
+    stage = {"network": {"encoder": "test_resnet"} | network, "frozen": frozen, "pretrained": False}
+    path = write_recipe(
+        tmp_path / "r.yaml", lexicon=None, diagnosis=stage | {"distillation": {"teachers": [{"model": str(tmp_path)}]}}
+    )
+    with pytest.raises(DataError, match=message):
+        train(load_recipe(path), data, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(("name", "recipe"), [("dermoscopy", "dermoscopy-averaged"), ("breast-mass", "breast-mass")])

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -17,10 +18,12 @@ from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
 from xcad.errors import DataError
 from xcad.lexicon import Lexicon
+from xcad.taxonomy import Taxonomy
 from xcad_benchmarks.splits import held_out
 from xcad_training.datasets import load_samples, without_fold
 from xcad_training.findings import UNKNOWN, label_findings
 from xcad_training.fine_tuning import inherit
+from xcad_training.images import leaf_labels
 from xcad_training.model import Model
 from xcad_training.recipe import parse_recipe
 from xcad_training.recipe_files import load_recipe
@@ -67,6 +70,9 @@ def test_the_page_runs(command, copy, tmp_path, bundle):
     short = block("yaml").replace("rounds: 5", "rounds: 1").replace("round: 100", "round: 3").replace("h: 32", "h: 8")
     (tmp_path / "clinic.yaml").write_text(short)
     trained, _, scored, diagnosed = (command(*shlex.split(line), cwd=tmp_path) for line in block("sh").splitlines())
+    counts = Counter(split for *_, split in listed(copy))
+    assert "Images in clinic: {train} train, {val} val, {test} test".format(**counts) in trained.stderr
+    assert "as malignant: MEL\n" in trained.stderr
     assert "CC BY-NC" in trained.stderr and "clinic test" in scored.stdout and "melanocytic" in diagnosed.stdout
 
     tuned = Bundle(tmp_path / "bundles" / "clinic")
@@ -79,11 +85,16 @@ def test_the_page_runs(command, copy, tmp_path, bundle):
         command("xcad-infer", image, "--model", tuned.folder, "--json", "--out", out, "--views", 2).stdout
     )
     assert (result["sentence"], result["findings"], list(result["probabilities"])) == (None, [], ["MEL", "NV", "OTHER"])
+    assert result["views"] == 2 and "2 views" in (out / "0001.jpg.xcad.html").read_text(encoding="utf-8")
     command("xcad-doctor", "--model", tuned.folder)
 
     with pytest.raises(DataError, match="was trained on"):
         held_out(tuned, copy, "clinic/labels.csv", "test")
     assert len(held_out(bundle, copy, "clinic/labels.csv", "test")) == 39
+    assert (
+        "clinic test"
+        in command("xcad-bench", "accuracy", "--data", copy, "--model", tuned.folder, "--data-set", "clinic/").stdout
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,6 +103,14 @@ def test_the_page_runs(command, copy, tmp_path, bundle):
         lambda text: "\ufeffOur lesions;;\r\n\r\n" + text.replace(",", ";").replace("\n", "\r\n;;\r\n"),
         lambda text: text.replace("image,label,patient", "File Name,Diagnosis,Patient ID").swapcase(),
         lambda text: text.replace("photos/", "photos\\"),
+        lambda text: (
+            'Lesions of 1" or less\n"A title\n' + text.replace("image,label,patient", 'image,label,"Patient\nID"')
+        ),
+        lambda text: text.replace("patient", 'patient,"Notes\n(free text)",Comment,Comment').replace(
+            "P01", "P01,a,b,c"
+        ),
+        lambda text: text.replace("patient", 'patient,"notes'),
+        lambda text: text.replace("patient", "patient,notes").replace("P01", 'P01,"a nevus, once\n0002.jpg, a, b, c"'),
         lambda text: text.replace("photos/", "").replace(".jpg", ""),
         lambda text: "\n".join([text.splitlines()[0], *reversed(text.splitlines()[1:])]),
     ],
@@ -130,6 +149,12 @@ def test_another_decoder_starts_from_the_parent_s_backbone_and_another_backbone_
         child(encoder="test_resnet")
 
 
+def noted(text, row, note):
+    _, *rows = text.splitlines()
+    rows[row] += f",{note}"
+    return "\n".join(["image,label,patient,notes", *rows])
+
+
 def with_splits(text):
     header, *rows = text.splitlines()
     return "\n".join([f"{header},split", *(f"{row},{'test' if '0003' in row else 'train'}" for row in rows)])
@@ -141,6 +166,12 @@ def with_splits(text):
         (with_splits, "patient P02 is in both train .* and test"),
         (lambda text: text.replace("0002.jpg,nevus", "0002.jpg,naevus"), "0002.jpg is labelled NAEVUS"),
         (lambda text: text.replace("0002", "0099"), "lists photos/0099.jpg, which is not one file"),
+        (lambda text: text.replace("/000", "/900"), "9001.jpg, which .* 8 more, such as photos/9002.jpg, photos/9003"),
+        (lambda text: text.replace("patient", "patient,Path"), "two columns for image, 'image' and 'Path'"),
+        (lambda text: text.replace("patient", "patient,split,Split"), "two columns for split"),
+        (lambda text: noted(text, 0, '"atypical'), 'stray " in the row of photos/0001.jpg hides .* photos/0002.jpg'),
+        (lambda text: noted(text, 37, '"atypical'), 'stray " in the row of photos/0038.jpg hides .* photos/0039.jpg'),
+        (lambda text: noted(noted(text, 4, '"'), 5, '"'), 'stray " in the row of photos/0005.jpg hides .*0006.jpg'),
         (lambda text: text.replace("patient", "age"), "no patient or lesion"),
         (lambda text: text + "photos/0001.jpg,nevus,P01\n", "two different rows"),
         (lambda text: re.sub(r"melanoma,P\d+", "melanoma,P01", text), "val split has no image of MELANOMA"),
@@ -152,6 +183,45 @@ def test_a_fault_is_named_before_training_starts(copy, tmp_path, change, message
     with pytest.raises(DataError, match=message):
         train(recipe, copy, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_damaged_test_image_is_named_before_training_starts(copy, tmp_path):
+    image = next(sample.image for sample in load_samples(copy, ["clinic"]) if sample.split == "test")
+    image.write_bytes(image.read_bytes()[:900])
+    recipe = load_recipe(write_recipe(tmp_path / "recipe.yaml", data_sets=["clinic"], taxonomy=TAXONOMY))
+    with pytest.raises(DataError, match=image.name):
+        train(recipe, copy, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_label_that_names_two_leaves_is_refused(clinic):
+    tree = [*TAXONOMY[:2], {"code": "A", "name": "other"}, {"code": "B", "name": "Other"}]
+    with pytest.raises(DataError, match="labelled OTHER, which could be A or B"):
+        leaf_labels(load_samples(clinic, ["clinic"]), Taxonomy(tree))
+
+
+def test_columns_that_may_have_been_meant_for_the_split_are_named(copy, caplog):
+    load_samples(copy, ["clinic"])
+    assert not caplog.text
+    rewrite(copy, lambda text: re.sub(r"(P\d+)", r"\1,\1,Train", text).replace("patient", "Patient No,lesion,set"))
+    load_samples(copy, ["clinic"])
+    assert "If one of patient_no, set names the patient" in caplog.text and "To use the column set" in caplog.text
+
+
+def test_a_linked_folder_is_reported(clinic, tmp_path, caplog):
+    shutil.copytree(clinic / "clinic" / "photos", tmp_path / "clinic" / "nevus" / "P1")
+    (tmp_path / "clinic" / "nevus" / "P2").symlink_to(clinic / "clinic" / "photos")
+    assert {sample.lesion for sample in load_samples(tmp_path, ["clinic"])} == {"P1"}
+    assert "P2 is a link to a folder" in caplog.text
+
+
+def test_scoring_needs_no_patients_and_warns_of_public_images(bundle, copy, caplog):
+    rewrite(copy, lambda text: text.replace("patient", "age"))
+    assert len(held_out(bundle, copy, "clinic", "test")) == 39 and not caplog.text
+    (copy / "clinic" / "photos" / "0001.jpg").rename(copy / "clinic" / "photos" / "ISIC_0000001.jpg")
+    rewrite(copy, lambda text: text.replace("/0001", "/ISIC_0000001"))
+    held_out(bundle, copy, "clinic", "test")
+    assert "such as photos/ISIC_0000001.jpg" in caplog.text
 
 
 def test_a_copy_under_another_patient_is_a_leak(copy):

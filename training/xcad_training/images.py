@@ -34,11 +34,19 @@ class Images:
 
 
 def leaf_labels(samples: Sequence[Sample], taxonomy: Taxonomy) -> NDArray[np.int64]:
-    positions = {plain(taxonomy.nodes[leaf].name): position for position, leaf in enumerate(taxonomy.leaves)}
-    positions |= {plain(code): position for position, code in enumerate(taxonomy.codes)}
-    if unknown := next((sample for sample in samples if plain(sample.label) not in positions), None):
-        raise DataError(f"{unknown.name} is labelled {unknown.label}, but the taxonomy has {', '.join(taxonomy.codes)}")
-    return np.array([positions[plain(sample.label)] for sample in samples], np.int64)
+    meanings: dict[str, list[str]] = {}
+    for node in (taxonomy.nodes[leaf] for leaf in taxonomy.leaves):
+        meanings.setdefault(plain(node.name), []).append(node.code)
+    meanings |= {plain(code): [code] for code in taxonomy.codes}
+    labels = []
+    for sample in samples:
+        if len(codes := meanings.get(plain(sample.label), [])) != 1:
+            known = (
+                f"which could be {' or '.join(codes)}" if codes else f"but the taxonomy has {', '.join(taxonomy.codes)}"
+            )
+            raise DataError(f"{sample.name} is labelled {sample.label}, {known}")
+        labels.append(taxonomy.codes.index(codes[0]))
+    return np.array(labels, np.int64)
 
 
 def preprocessed(samples: Iterable[Sample], preprocessing: Preprocessing) -> Iterable[Pixels]:

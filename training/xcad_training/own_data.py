@@ -1,7 +1,8 @@
 """A user's own images: listed in a CSV file, or sorted into a folder for each class. Needs no torch."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,26 +10,34 @@ from xcad.batch import passed_over
 from xcad.bundle import file_sha256
 from xcad.errors import DataError
 from xcad.log import logger
-from xcad_training.samples import Sample, draw_lot
-from xcad_training.tables import read_table
+from xcad_training.samples import Sample
+from xcad_training.splitting import NOTHING_KNOWN, KnownSplits, deal
+from xcad_training.tables import DELIMITERS, read_table
 
 LABELS = "labels.csv"
 
-_HELD_OUT = 0.15  # of each class's lesions or patients, for validation, and as many for test
+_Rows = list[dict[str, str]]
+
 _DIGEST_LENGTH = 16
-_SPLITS = {"train": "train", "training": "train", "val": "val", "validation": "val", "test": "test"}
+_MAX_NAMED = 5
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 _ALIASES = {
     **dict.fromkeys(("image_id", "image_name", "file", "filename", "file_name", "path"), "image"),
     **dict.fromkeys(("diagnosis", "dx", "class"), "label"),
     "patient_id": "patient",
     "lesion_id": "lesion",
+    "split": "split",  # listed, so that two such columns are refused
 }
 
 
-def read_own(path: Path, name: str, unsplit: str | None) -> list[Sample]:
+def read_own(path: Path, name: str, unsplit: str | None, known: KnownSplits = NOTHING_KNOWN) -> list[Sample]:
     if path.is_dir():
         path = next((entry for entry in path.iterdir() if entry.name.lower() == LABELS), path)
-    samples = _from_folders(path, name) if path.is_dir() else _from_table(path, name)
+    samples = _from_folders(path, name) if path.is_dir() else _from_table(path, name, unsplit is None)
     samples = [replace(sample, digest=file_sha256(sample.image)[:_DIGEST_LENGTH]) for sample in samples]
     first: dict[str | None, Sample] = {}
     for sample in samples:
@@ -39,7 +48,7 @@ def read_own(path: Path, name: str, unsplit: str | None) -> list[Sample]:
     if any(sample.split for sample in samples):
         blank = next(sample for sample in samples if not sample.split)
         raise DataError(f"{path}: {blank.name} has no split; give every row one, or none")
-    splits = _split(samples) if unsplit is None else defaultdict(lambda: unsplit)
+    splits = deal(samples, known) if unsplit is None else defaultdict(lambda: unsplit)
     return [replace(sample, split=splits[sample.lesion]) for sample in samples]
 
 
@@ -59,6 +68,9 @@ def _from_folders(folder: Path, name: str) -> list[Sample]:
             loose += len(rest) == 1
             patient = rest[0] if len(rest) > 1 else relative.as_posix()
             samples.append(Sample(name, relative.as_posix(), label.upper(), patient.upper(), "", path))
+    for link in folder.rglob("*"):
+        if link.is_symlink() and link.is_dir():
+            logger.warning("Warning: %s is a link to a folder, so its images are left out.", link)
     if not samples:
         raise DataError(f"{folder} has neither {LABELS} nor a folder of images for each class")
     if loose:
@@ -66,21 +78,20 @@ def _from_folders(folder: Path, name: str) -> list[Sample]:
     return samples
 
 
-def _from_table(path: Path, name: str) -> list[Sample]:
-    files: dict[str, set[Path]] = defaultdict(set)
-    for file in _files(path.parent):
-        for key in (file.relative_to(path.parent).as_posix(), file.name, file.stem):
-            files[key.casefold()].add(file)
+def _from_table(path: Path, name: str, needs_patients: bool) -> list[Sample]:
+    rows = read_table(path, ("image", "label"), None, _ALIASES)
+    files = _find_all(path, rows)
+    if needs_patients:
+        _warn_of_overlooked_columns(path, rows)
     samples, owners = dict[Path, Sample](), dict[str, str]()
-    for row in read_table(path, ("image", "label"), None, _ALIASES):
+    for row, file in zip(rows, files, strict=True):
         image, label = row.pop("image"), row.pop("label").upper()
         patient, lesion, split = (row.pop(column, "") for column in ("patient", "lesion", "split"))
-        if not patient and not lesion:
+        if not patient and not lesion and (needs_patients or split):
             raise DataError(f"{path}: {image} has no patient or lesion, by which splits are kept apart")
-        owner = (patient or lesion).upper()
+        owner = (patient or lesion or image).upper()
         if split and split.lower() not in _SPLITS:
             raise DataError(f"{path}: expected {image} to be in train, val or test, got {split!r}")
-        file = _find(path, image, files)
         found = tuple((column, value) for column, value in row.items() if value)
         sample = Sample(name, image, label, owner, _SPLITS.get(split.lower(), ""), file, findings=found)
         if samples.setdefault(file, sample) != sample:
@@ -91,25 +102,60 @@ def _from_table(path: Path, name: str) -> list[Sample]:
     return sorted(samples.values(), key=lambda sample: sample.image)
 
 
-def _find(table: Path, image: str, files: dict[str, set[Path]]) -> Path:
-    written = image.replace("\\", "/").removeprefix("./")
-    if (exact := table.parent / written).is_file():
-        return exact
-    found = sorted(files.get(written.casefold(), ()))
-    if len(found) != 1:
-        several = f"; it could be {' or '.join(str(file.relative_to(table.parent)) for file in found[:2])}"
-        raise DataError(f"{table} lists {image}, which is not one file in {table.parent}{several if found else ''}")
-    return found[0]
+def _warn_of_overlooked_columns(path: Path, rows: _Rows) -> None:
+    others = [column for column in rows[0] if column not in _ALIASES.values()]
+    if "lesion" in rows[0] and "patient" not in rows[0]:
+        hint = f" If one of {', '.join(others)} names the patient, head it `patient`." if others else ""
+        logger.warning(
+            "Warning: %s has no patient column, so a patient's lesions may be in several splits.%s", path, hint
+        )
+    for column in () if "split" in rows[0] else others:
+        if all(row[column].lower() in _SPLITS for row in rows):
+            logger.warning(
+                "Warning: %s: xcad makes its own split. To use the column %s, head it `split`.", path, column
+            )
 
 
-def _split(samples: list[Sample]) -> dict[str, str]:
-    """Each patient's split. A patient counts under the rarest of their labels."""
-    counts, rarest = Counter(sample.label for sample in samples), dict[str, str]()
-    for sample in sorted(samples, key=lambda sample: (counts[sample.label], sample.label)):
-        rarest.setdefault(sample.lesion, sample.label)
-    splits: dict[str, str] = {}
-    for label in counts:
-        patients = sorted((patient for patient, own in rarest.items() if own == label), key=draw_lot)
-        held = max(round(_HELD_OUT * len(patients)), 1) if len(patients) >= 3 else 0
-        splits |= {p: "val" if i < held else "test" if i < 2 * held else "train" for i, p in enumerate(patients)}
-    return splits
+def _find_all(table: Path, rows: _Rows) -> list[Path]:
+    """Each row's file."""
+    files: dict[str, set[Path]] = defaultdict(set)
+    for file in _files(table.parent):
+        for key in (file.relative_to(table.parent).as_posix(), file.name, file.stem):
+            files[key.casefold()].add(file)
+    found = [_candidates(table, row["image"], files) for row in rows]
+    if faulty := [(row["image"], each) for row, each in zip(rows, found, strict=True) if len(each) != 1]:
+        (image, several), *more = faulty
+        message = f"{table} lists {image}, which is not one file in {table.parent}"
+        if several:
+            message += f"; it could be {' or '.join(str(file.relative_to(table.parent)) for file in several[:2])}"
+        if more:
+            message += (
+                f". The same goes for {len(more)} more, such as {', '.join(name for name, _ in more[:_MAX_NAMED])}"
+            )
+        raise DataError(message)
+    listed = [file for (file,) in found]
+    _check_quotes(table, rows, files, set(listed))
+    return listed
+
+
+def _candidates(table: Path, image: str, files: Mapping[str, set[Path]]) -> list[Path]:
+    if (exact := table.parent / _as_path(image)).is_file():
+        return [exact]
+    return sorted(files.get(_as_path(image).casefold(), ()))
+
+
+def _as_path(image: str) -> str:
+    return image.replace("\\", "/").removeprefix("./")
+
+
+def _check_quotes(table: Path, rows: _Rows, files: Mapping[str, set[Path]], listed: set[Path]) -> None:
+    """A stray quote makes one cell of the rows after it. Unlike a note, that cell names images which no row lists."""
+    labels = {row["label"].casefold() for row in rows}
+    for row in rows:
+        for cell in row.values():
+            pieces = [piece.strip(' "') for piece in re.split(f"[{DELIMITERS}\n]", cell)]
+            if len(pieces) < len(row) and labels.isdisjoint(map(str.casefold, pieces)):
+                continue
+            for piece in pieces:
+                if not listed.issuperset(files.get(_as_path(piece).casefold(), ())):
+                    raise DataError(f'{table}: a stray " in the row of {row["image"]} hides the row of {piece}')

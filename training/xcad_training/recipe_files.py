@@ -1,5 +1,6 @@
 """Reading recipes, and the taxonomies and lexicons that they name, from YAML."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,14 @@ import yaml
 
 from xcad.bundle import Bundle
 from xcad.errors import DataError
+from xcad.log import logger
 from xcad_training.recipe import Recipe, parse_recipe
 
 MAX_FILE_BYTES = 2**20
+
+_INHERITED_SECTIONS = ("network", "augmentation")
+_TEXT_FIELDS = ("name", "code", "version")
+_GUESSED_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("bool", "int", "float", "timestamp")}
 
 
 def load_recipe(name_or_path: str | Path) -> Recipe:
@@ -36,9 +42,25 @@ def _inherit(content: dict[str, Any], beside: Path) -> dict[str, Any]:
     parent = _open(content["parent"], beside)
     recipe, stage = parent.manifest["recipe"], content.get("diagnosis") or {}
     if isinstance(stage, dict):
-        stage = {key: recipe["diagnosis"][key] for key in ("network", "augmentation")} | stage
+        _warn_of_dropped_options(stage, parent)
+        stage = {key: recipe["diagnosis"][key] for key in _INHERITED_SECTIONS} | stage
     inherited = {key: recipe[key] for key in ("taxonomy", "size", "shades_of_gray", "stretch_contrast", "sensitivity")}
     return inherited | content | {"parent": str(parent.folder), "diagnosis": stage}
+
+
+def _warn_of_dropped_options(stage: dict[str, Any], parent: Bundle) -> None:
+    """A section replaces the parent's whole, though it looks as if it changed only what it names."""
+    its = parse_recipe(parent.manifest["recipe"], parent.name).diagnosis
+    for section in _INHERITED_SECTIONS:
+        if isinstance(given := stage.get(section), dict):
+            chosen = getattr(its, section).model_dump(mode="json", exclude_defaults=True, exclude=set(given))
+            if chosen:
+                logger.warning(
+                    "Warning: the recipe's %s replaces that of %s whole. To keep the rest, add %s",
+                    section,
+                    parent.name,
+                    yaml.safe_dump(chosen, default_flow_style=True, sort_keys=False, width=math.inf).strip(),
+                )
 
 
 def load_taxonomy(name: str) -> list[dict[str, Any]]:
@@ -55,7 +77,7 @@ def _locate(name: str, folder: str, beside: Path) -> Path:
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """YAML would let a repeated key win quietly, and a few lines of aliases expand to gigabytes."""
+    """YAML would let a repeated key win quietly, expand aliases to gigabytes, and read version 1.10 as 1.1."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):
@@ -64,7 +86,9 @@ class _StrictLoader(yaml.SafeLoader):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            for text in (key, value) if key.value in _TEXT_FIELDS else (key,):
+                text.tag = self.DEFAULT_SCALAR_TAG if text.tag in _GUESSED_TAGS else text.tag
             if str(key.value) in seen:
                 raise yaml.YAMLError(f"line {key.start_mark.line + 1}: {key.value} is set twice")
             seen.add(str(key.value))

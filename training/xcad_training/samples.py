@@ -8,7 +8,8 @@ from xcad.errors import DataError, ImageError
 from xcad.images import read_pixels
 from xcad.preprocessing import Pixels
 
-SPLITS = ("train", "val", "test")
+LEARNING_SPLITS = ("train", "val")
+SPLITS = (*LEARNING_SPLITS, "test")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from xcad.errors import DataError
 
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
+
 _MAX_TITLE_LINES = 50
 
 
@@ -20,23 +21,28 @@ def read_table(
 ) -> list[dict[str, str]]:
     """The rows under the first line that names all of `columns`, whatever its letter case and delimiter.
 
-    `optional` columns may be missing or blank; None stands for all the others.
+    `optional` columns may be missing or blank; None stands for all the others. Of those others, the ones that no
+    alias leads to may share a heading, and their different values are joined.
     """
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-        start, delimiter, header = _find_header(path, lines, columns, aliases)
-        kept = [name for name in header if name and (optional is None or name in (*columns, *optional))]
-        if repeated := [name for name in kept if kept.count(name) > 1]:
-            raise DataError(f"{path} has two columns for {repeated[0]}")
-        reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+        start, delimiter, headings = _find_header(path, lines, columns, aliases)
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(map(plain, headings)):
+            if name and (optional is None or aliases.get(name, name) in (*columns, *optional)):
+                places.setdefault(aliases.get(name, name), []).append(place)
+        for name in (*columns, *(optional or ()), *aliases.values()):
+            if len(typed := [repr(headings[place]) for place in places.get(name, ())]) > 1:
+                raise DataError(f"{path} has two columns for {name}, {typed[0]} and {typed[1]}: rename or remove one")
+        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
         rows = []
         for cells in reader:
             if not any(cell.strip() for cell in cells):
                 continue
-            row = dict(zip(header, map(str.strip, cells), strict=False))
-            if blank := [column for column in columns if not row.get(column)]:
-                raise DataError(f"{path}, line {start + 1 + reader.line_num}: no value for {blank[0]}")
-            rows.append({name: row.get(name, "") for name in kept})
+            row = {name: _joined(cells, own) for name, own in places.items()}
+            if blank := [column for column in columns if not row[column]]:
+                raise DataError(f"{path}, line {start + reader.line_num}: no value for {blank[0]}")
+            rows.append(row)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -48,13 +54,28 @@ def read_table(
     return rows
 
 
+def _joined(cells: list[str], places: list[int]) -> str:
+    values = (cells[place].strip() for place in places if place < len(cells))
+    return "; ".join(dict.fromkeys(filter(None, values)))
+
+
 def _find_header(
     path: Path, lines: list[str], columns: Sequence[str], aliases: Mapping[str, str]
 ) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines[:_MAX_TITLE_LINES]):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            header = [aliases.get(name, name) for name in map(plain, cells)]
-            if set(columns) <= set(header):
-                return number, delimiter, header
+    """The number of lines up to its end, its delimiter, and its headings as typed."""
+    for number in range(min(len(lines), _MAX_TITLE_LINES)):
+        for delimiter in DELIMITERS:
+            length, headings = _first_row(lines[number : number + _MAX_TITLE_LINES], delimiter)
+            if set(columns) <= {aliases.get(name, name) for name in map(plain, headings)}:
+                return number + length, delimiter, headings
     raise DataError(f"{path}: found no header with the columns {', '.join(columns)}")
+
+
+def _first_row(lines: list[str], delimiter: str) -> tuple[int, list[str]]:
+    """A wrapped heading spans lines, but a stray quote must not."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error:
+        return 1, next(csv.reader(lines[:1], delimiter=delimiter, skipinitialspace=True))
+    return reader.line_num, cells

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from tqdm import tqdm
 
@@ -11,38 +10,42 @@ from xcad.bundle import Bundle, digest_of
 from xcad.errors import DataError
 from xcad.lexicon import Lexicon
 from xcad.log import logger
-from xcad.taxonomy import Taxonomy
 from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.calibration import calibrate, calibrate_findings
 from xcad_training.datasets import describe_data, in_split, load_samples, split_digests, without_fold
 from xcad_training.findings import UNKNOWN, Findings, label_findings
 from xcad_training.fine_tuning import check_averaging, inherit, inherit_terms
 from xcad_training.glove import embed_names
-from xcad_training.images import leaf_labels, load_images
+from xcad_training.image_stage import freeze
+from xcad_training.images import load_images
 from xcad_training.justifier_data import make_examples, run_frozen
 from xcad_training.justifier_stage import JustifierTraining
 from xcad_training.lessons import Lessons
 from xcad_training.model import CHECKPOINT, Model
+from xcad_training.preflight import check_run, describe_run
 from xcad_training.public_data import DATA_SETS
 from xcad_training.recipe import Recipe
-from xcad_training.samples import Sample
+from xcad_training.samples import LEARNING_SPLITS, Sample
+from xcad_training.splitting import known_splits
 from xcad_training.stage import ALONE, Cluster
-
-_LEARNING_SPLITS = ("train", "val")
 
 
 def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Path | None:
     """Train, or resume what `out` holds, and return the checkpoint's path; None in a cluster's other processes."""
-    samples = load_samples(data, recipe.data_sets)
-    _check_classes(recipe, samples)
+    parent = None if recipe.parent is None else Bundle(recipe.parent)
     teachers = [BundleTeacher(Bundle(name), recipe) for name in recipe.teaching_bundles]
+    sources = filter(None, [parent, *(teacher.bundle for teacher in teachers)])
+    known = known_splits([entry for source in sources for entry in source.manifest["training_data"]])
+    samples = load_samples(data, recipe.data_sets, known=known)
+    check_run(recipe, samples, known)
     # Before the long stage, so that a fault in the findings doesn't surface an hour in.
     findings = _label(recipe, samples)
     if not findings:
         recipe = recipe.model_copy(update={"lexicon": None, "justifier": None})
-    model = _start(recipe, data, samples, [teacher.bundle for teacher in teachers])
+    model = _start(recipe, data, samples, parent, [teacher.bundle for teacher in teachers])
+    describe_run(recipe, samples)
     out.mkdir(parents=True, exist_ok=True)
-    learning, validation = (in_split(samples, split) for split in _LEARNING_SPLITS)
+    learning, validation = (in_split(samples, split) for split in LEARNING_SPLITS)
     val_images = load_images(validation, model.taxonomy, recipe.preprocessing)
     for fold in range(recipe.folds):
         lessons = Lessons(model, fold, without_fold(learning, fold, recipe.folds), val_images, out, cluster)
@@ -60,28 +63,15 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
     return out / CHECKPOINT
 
 
-def _check_classes(recipe: Recipe, samples: Sequence[Sample]) -> None:
-    taxonomy = Taxonomy([entry.model_dump() for entry in recipe.taxonomy])
-    leaf_labels(samples, taxonomy)
-    learning = in_split(samples, "train")
-    parts = {f"the {split} split": in_split(samples, split) for split in _LEARNING_SPLITS}
-    parts |= {f"fold {fold + 1}": without_fold(learning, fold, recipe.folds) for fold in range(recipe.folds)}
-    for name, part in parts.items():
-        counts = np.bincount(leaf_labels(part, taxonomy), minlength=len(taxonomy.leaves))
-        if not counts.all():
-            code = taxonomy.codes[counts.argmin()]
-            raise DataError(f"{name} has no image of {code}: add patients with it, or take it out of the taxonomy")
-
-
 def _label(recipe: Recipe, samples: Sequence[Sample]) -> Findings:
     if recipe.lexicon is None:
         return {}
-    learning = [sample for sample in samples if sample.split in _LEARNING_SPLITS]
+    learning = [sample for sample in samples if sample.split in LEARNING_SPLITS]
     findings = label_findings(tqdm(learning, "Labelling findings", disable=None), Lexicon(recipe.lexicon.model_dump()))
     if not findings:
         logger.warning("Warning: no image has an outline or a label for a finding, so this model gets no sentence.")
         return {}
-    for split in _LEARNING_SPLITS:
+    for split in LEARNING_SPLITS:
         rows = [row for sample, row in findings.items() if sample.split == split]
         for index, attribute in enumerate(recipe.lexicon.attributes):
             if all(row[index] == UNKNOWN for row in rows):
@@ -89,15 +79,19 @@ def _label(recipe: Recipe, samples: Sequence[Sample]) -> Findings:
     return findings
 
 
-def _start(recipe: Recipe, data: Path, samples: Sequence[Sample], teachers: Sequence[Bundle]) -> Model:
+def _start(
+    recipe: Recipe, data: Path, samples: Sequence[Sample], parent: Bundle | None, teachers: Sequence[Bundle]
+) -> Model:
     torch.manual_seed(recipe.seed)
-    parent = None if recipe.parent is None else Bundle(recipe.parent)
     if parent is not None:
         if recipe.diagnosis.parent_share:
             check_averaging(recipe, parent)
         recipe = recipe.model_copy(update={"parent": parent.name})  # the bundle shouldn't record this machine's paths
     recipe = recipe.with_teaching_bundles([f"{teacher.name} {teacher.version}" for teacher in teachers])
     model = Model(recipe, recipe.diagnosis.pretrained and parent is None)
+    freeze(
+        model.diagnosis.encoder.backbone, recipe.diagnosis.frozen, "encoder"
+    )  # a typo shows before any teacher's hour
     if recipe.diagnosis.glove is not None:
         for network in model.networks:
             embed_names(network.decoder.embedding, model.taxonomy, data / recipe.diagnosis.glove)
@@ -105,8 +99,8 @@ def _start(recipe: Recipe, data: Path, samples: Sequence[Sample], teachers: Sequ
         inherit(model, parent)
     for teacher in teachers:
         inherit_terms(model, teacher, "learns from")
-    entries = (describe_data(name, samples) for name in recipe.data_sets)
-    model.lineage.training_data += [entry for entry in entries if entry not in model.lineage.training_data]
+    entries = [describe_data(name, samples) for name in recipe.data_sets]
+    model.lineage.training_data = [entry for entry in model.lineage.training_data if entry not in entries] + entries
     digests = split_digests(samples)
     model.lineage.split_sha256 |= digests
     if parent is not None:
@@ -132,7 +126,7 @@ def _train_justifier(model: Model, findings: Findings, out: Path, frozen: str) -
             frozen,
             model.recipe.justifier.augmented_copies if split == "train" else 0,
         )
-        for split in _LEARNING_SPLITS
+        for split in LEARNING_SPLITS
     )
     settings = model.recipe.model_dump(mode="json", include={"lexicon", "justifier"}, exclude_defaults=True)
     fingerprint = digest_of([frozen, settings, train_examples.choices.tolist()])

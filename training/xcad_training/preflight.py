@@ -1,0 +1,56 @@
+"""Faults in a recipe or its data, named before the hours of training. Needs no torch."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from xcad.errors import DataError
+from xcad.log import logger
+from xcad.taxonomy import Taxonomy
+from xcad_training.datasets import in_split, without_fold
+from xcad_training.images import leaf_labels
+from xcad_training.recipe import Recipe
+from xcad_training.samples import LEARNING_SPLITS, SPLITS, Sample
+from xcad_training.splitting import KnownSplits
+
+
+def check_run(recipe: Recipe, samples: Sequence[Sample], known: KnownSplits) -> None:
+    """`known` is what the parent and the teachers did with these images."""
+    taxonomy, network = Taxonomy([entry.model_dump() for entry in recipe.taxonomy]), recipe.diagnosis.network
+    if network.channel_reduction > network.depth:
+        raise DataError(f"channel_reduction must be at most depth, {network.depth}, got {network.channel_reduction}")
+    _check_classes(recipe, taxonomy, samples)
+    if learnt := [sample for sample in samples if known.get(sample.digest) == "train" != sample.split]:
+        raise DataError(
+            f"the parent or a teacher was trained on {len(learnt)} of the held-out images, such as {learnt[0].name} "
+            f"({learnt[0].split}): move their patients to train"
+        )
+    for sample in samples:
+        if sample.digest and (sample.split == "test" or recipe.folds > 1):  # the others are loaded at once anyway
+            sample.pixels(recipe.preprocessing.decode_size)
+
+
+def describe_run(recipe: Recipe, samples: Sequence[Sample]) -> None:
+    """What xcad made of the user's files, while there is time to correct it."""
+    for name in recipe.data_sets:
+        counts = Counter(sample.split for sample in samples if sample.data_set == name)
+        logger.info("Images in %s: %s", name, ", ".join(f"{counts[split]} {split}" for split in SPLITS))
+    taxonomy = Taxonomy([entry.model_dump() for entry in recipe.taxonomy])
+    if taxonomy.malignant.any():
+        logger.info("The flag counts as malignant: %s", ", ".join(compress(taxonomy.codes, taxonomy.malignant)))
+    else:
+        logger.warning("Warning: nothing in the taxonomy has `malignant: true`, so this model gives no flag.")
+
+
+def _check_classes(recipe: Recipe, taxonomy: Taxonomy, samples: Sequence[Sample]) -> None:
+    leaf_labels(samples, taxonomy)
+    learning = in_split(samples, "train")
+    parts = {f"the {split} split": in_split(samples, split) for split in LEARNING_SPLITS}
+    parts |= {f"fold {fold + 1}": without_fold(learning, fold, recipe.folds) for fold in range(recipe.folds)}
+    for name, part in parts.items():
+        counts = np.bincount(leaf_labels(part, taxonomy), minlength=len(taxonomy.leaves))
+        if not counts.all():
+            code = taxonomy.codes[counts.argmin()]
+            raise DataError(f"{name} has no image of {code}: add patients with it, or take it out of the taxonomy")
