@@ -78,13 +78,13 @@ class Result:
     timings_ms: dict[str, float] = field(default_factory=dict, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """The object that `xcad-infer --json` prints. It leaves the maps out."""
-        return {"schema": SCHEMA, **asdict(self, dict_factory=_without_maps), "xcad_version": __version__}
+        """The object that `xcad-infer --json` prints. It leaves out the maps, and `views` if there was one."""
+        return {"schema": SCHEMA, **asdict(self, dict_factory=_json_fields), "xcad_version": __version__}
 
 
-def _without_maps(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+def _json_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     return {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in fields
-        if name not in ("attention", "pointing")
+        if name not in ("attention", "pointing") and (name != "views" or value > 1)
     }

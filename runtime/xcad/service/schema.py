@@ -25,7 +25,7 @@ _GRID = _list(_list(_NUMBER)) | {"description": "With maps=true: rows of cells t
 _STEP = _record({"attention": _GRID}, code=_TEXT, name=_TEXT, probability=_NUMBER, conditional=_NUMBER)
 _SCORES = {"type": "object", "additionalProperties": _NUMBER}
 _RESULT = _record(
-    {"pointing": _or_null(_GRID)},
+    {"pointing": _or_null(_GRID), "views": {"type": "integer", "description": "Only if several were averaged."}},
     schema={"type": "integer"},
     image=_or_null(_TEXT),
     status={"type": "string", "enum": ["ok", "unsuitable", "error"]},
@@ -39,7 +39,6 @@ _RESULT = _record(
     warnings=_list(_NOTICE),
     model=_record(name=_TEXT, version=_TEXT, sha256=_TEXT),
     backend=_record(name=_TEXT, precision=_TEXT, engines_sha256=_or_null(_TEXT)),
-    views={"type": "integer"},
     timings_ms=_SCORES,
     xcad_version=_TEXT,
 )
