@@ -14,7 +14,7 @@ from xcad_training.samples import Sample
 
 # The suitability check's codes. A forced diagnosis carries the reason to refuse it among its warnings.
 REFUSALS = frozenset({"too_small", "blank", "wrong_colours", "wrong_kind"})
-DOUBTS = frozenset({"blurred", "underexposed", "overexposed", "masked", "unusual"})
+DOUBTS = frozenset({"blurred", "underexposed", "overexposed", "masked", "elongated", "unusual"})
 
 Item = TypeVar("Item")
 

@@ -18,6 +18,7 @@ GREY, COLOURED = 0.75, 2.0  # colourfulness under the one is surely none, and ov
 # In grey levels, on a thumbnail, where a sensor's noise has averaged out.
 _THUMBNAIL, _MIN_RANGE, _MIN_BRIGHTEST = 32, 6, 24
 _BLACK = 32  # a mask is darker than this level, even after JPEG
+_TWO_FRAMES = 2  # the ratio of the sides that two pictures side by side have at least; a camera's is up to 16:9
 
 _GREY = Notice("wrong_colours", "The picture is grey, and this model judges colour photographs. Check --model.")
 _COLOURED = Notice("wrong_colours", "The picture is in colour, and this model judges grey images. Check --model.")
@@ -27,6 +28,9 @@ _BLURRED = Notice("blurred", "The image shows little fine detail. Check the focu
 _DARK = Notice("underexposed", "The image is dark. Add light or exposure, and take it again.")
 _BRIGHT = Notice("overexposed", "Much of the image is washed out. Reduce the light or exposure, and take it again.")
 _MASKED = Notice("masked", "The corners are black, unlike this model's training images. Remove any mask or padding.")
+_ELONGATED = Notice(
+    "elongated", "The picture is very long and narrow. Crop it to one lesion: a second can hide a cancer."
+)
 
 Judgement = tuple[Notice | None, list[Notice]]  # the reason to refuse, if any, and the doubts
 
@@ -92,7 +96,7 @@ class Suitability:
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
 
     def judge(self, look: Look, summary: NDArray[np.float32], image: Pixels | None = None) -> Judgement:
-        """Without the `image`, a mask goes unnoticed."""
+        """Without the `image`, its shape and any mask go unnoticed."""
         limits, far = self._limits, distance(self._whitening, summary)
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
@@ -104,6 +108,7 @@ class Suitability:
             (_DARK, look.brightness < limits["brightness"]),
             (_BRIGHT, look.washed_out > limits["washed_out"]),
             (_MASKED, limits.get("masks_are_rare", False) and image is not None and is_masked(image, look)),
+            (_ELONGATED, image is not None and max(image.shape[:2]) >= _TWO_FRAMES * min(image.shape[:2])),
             (_UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
         )
         return next((notice for notice, holds in refusals if holds), None), [

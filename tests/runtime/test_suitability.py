@@ -97,6 +97,12 @@ def test_a_hairline_border_or_a_dermatoscopes_tube_is_no_mask(diagnoser, breast_
     assert not says_masked(diagnoser, in_round_mask(lesion, 0))
 
 
+@pytest.mark.parametrize(("size", "warned"), [((1200, 450), True), ((300, 600), True), ((640, 360), False)])
+def test_a_frame_that_could_hold_two_pictures_gets_a_warning(diagnoser, lesion, size, warned):
+    result = diagnoser.diagnose(cv2.resize(lesion, size), channels="rgb", force=True)
+    assert ("elongated" in {warning.code for warning in result.warnings}) == warned
+
+
 def refused(diagnoser, paths):
     statuses = []
     for path in paths:
