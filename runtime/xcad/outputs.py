@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _INDEX = "index"
 _SIGNED = ("png", "html")  # these begin with the SHA-256 of the file that they explain
 _SIGNED_BYTES = 512
+_OPTIONAL = ("html", "sc.dcm", "sr.dcm")
 
 
 class Outputs(NamedTuple):
@@ -77,6 +78,11 @@ class OutputFolder:
         """`wanted`, with a number if need be: cameras use their names again, for other patients."""
         names: Iterator[str] = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
         return next(name for name in names if name.lower() != _INDEX and self._is_free(name, outputs))
+
+    def left_over(self, name: str, outputs: Outputs) -> list[Path]:
+        """An earlier run's files that these outputs don't replace, and may contradict."""
+        paths = (self.file(name, ending) for ending in _OPTIONAL if ending not in outputs.files)
+        return list(filter(os.path.isfile, paths))
 
     def add_to_index(self, result: Result, name: str | None) -> None:
         if self.has_reports:

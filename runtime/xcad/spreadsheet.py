@@ -1,7 +1,9 @@
 """Results as a CSV file, which holds only whole rows at any moment."""
 
 import csv
+import errno
 import io
+import os
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -41,16 +43,13 @@ class Spreadsheet:
     def __init__(self, path: Path, codes: Sequence[str], extend: bool = False) -> None:
         self.path, self._codes = path, codes
         classes = [f"class_{code}" if code in _BEFORE + _AFTER else code for code in codes]
-        header = "\ufeff".encode() + _line([*_BEFORE, *classes, *_AFTER])  # Excel reads UTF-8 only after this mark
-        earlier = first_bytes(path, len(header)) if extend else b""
-        if earlier not in (b"", header):
+        self._header = "\ufeff".encode() + _line(
+            [*_BEFORE, *classes, *_AFTER]
+        )  # Excel reads UTF-8 only after this mark
+        if extend and self._has_other_columns():
             raise XcadError(f"--csv {path} has other columns than this model's; name another file", "bad_argument")
         try:
-            if path.exists():
-                path.open("ab").close()  # replacing a file would ignore its write protection
-            if not earlier:
-                write_atomically(path.resolve(), header)
-            self._file = path.open("ab", buffering=0)  # held open, so that a spreadsheet can't lock it in mid-run
+            self._file = self._open(extend)  # held open, so that a spreadsheet can't lock it in mid-run
         except OSError as error:
             raise XcadError(f"{path}: can't be written: {error.strerror}. Is it open in another program?") from error
 
@@ -78,7 +77,27 @@ class Spreadsheet:
     def close(self) -> None:
         self._file.close()
 
+    def _has_other_columns(self) -> bool:
+        return first_bytes(self.path, len(self._header)) not in (b"", self._header)
+
+    def _open(self, extend: bool) -> io.FileIO:
+        if self.path.exists():
+            self.path.open("ab").close()  # replacing a file would ignore its write protection
+        if not (extend and first_bytes(self.path, 1)):
+            write_atomically(self.path.resolve(), self._header)
+        return self.path.open("ab", buffering=0)
+
+    def _follow_the_name(self) -> None:
+        """Editors save by replacing the file, and rows added to the one held open would then be lost."""
+        if self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(self._file.fileno())):
+            return
+        if self._has_other_columns():
+            raise OSError(errno.ESTALE, "it was replaced by a file with other columns")
+        replaced, self._file = self._file, self._open(extend=True)
+        replaced.close()
+
     def _append(self, line: bytes) -> None:
+        self._follow_the_name()
         end = self._file.seek(0, io.SEEK_END)
         try:
             while line:  # a disk that is nearly full takes a part

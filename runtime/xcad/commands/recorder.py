@@ -85,6 +85,8 @@ class Recorder:
                 return None
         if name != wanted:
             complain(f"{image}: its name is taken, so its outputs are {self.folder.file(name, '*')}")
+        for path in self.folder.left_over(name, outputs):
+            complain(f"{path} is from an earlier run, and may give another result")
         return name
 
     @contextmanager
