@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
-from xcad.errors import ImageError, XcadError
+from xcad.errors import ImageError, XcadError, own_output
 from xcad.files import first_bytes
 
 OUTPUT_MARK = ".xcad."
@@ -53,8 +53,7 @@ def discover(arguments: Iterable[str]) -> Iterator[Job]:
             yield from found
         else:
             name = os.path.basename(argument)
-            own = ImageError("this is an explanation that xcad wrote, not a photograph", "own_output")
-            yield Job(argument, name, own if OUTPUT_MARK in name.lower() else None)
+            yield Job(argument, name, own_output() if OUTPUT_MARK in name.lower() else None)
 
 
 def find_jobs(arguments: Sequence[str]) -> list[Job]:

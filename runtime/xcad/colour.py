@@ -24,10 +24,11 @@ def is_deep_colour(image: Image.Image) -> bool:
 def decode_deep_colour(file: IO[bytes], image: Image.Image) -> Image.Image:
     """Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit picture nearly black."""
     file.seek(0)
-    content = np.frombuffer(file.read(), np.uint8)
-    shallow = ImageOps.exif_transpose(image)  # it also proves the file whole
-    deep = cv2.imdecode(content, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)  # upright too
-    if deep is None or deep.shape[1::-1] != shallow.size:
+    content = file.read()
+    # This proves the file whole. Opened anew, since a caller's image would lose its low bytes by being loaded.
+    shallow = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+    deep = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)  # upright too
+    if deep is None or deep.shape[1::-1] != shallow.size or image.tell():  # OpenCV reads only the first page
         raise ImageError("this kind of 16-bit colour file can't be read: save it with 8 bits")
     picture = Image.fromarray(to_eight_bits(deep[..., ::-1]))
     if shallow.mode == "RGBA":

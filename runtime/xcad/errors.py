@@ -34,3 +34,7 @@ class DataError(XcadError):
     """A recipe, taxonomy, lexicon, checkpoint or data set is wrong."""
 
     code = "bad_data"
+
+
+def own_output() -> ImageError:
+    return ImageError("this is an explanation that xcad wrote, not a photograph", "own_output")

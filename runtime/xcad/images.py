@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from xcad.colour import decode_deep_colour, is_deep_colour, to_srgb
-from xcad.errors import ImageError, XcadError
+from xcad.colour import decode_deep_colour, is_deep_colour, stretch, to_srgb
+from xcad.errors import ImageError, XcadError, own_output
 from xcad.preprocessing import Pixels
+from xcad.tiff import check_tiff, is_deep_negative
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | Pixels
 Channels = Literal["rgb", "bgr", "bgra"]
@@ -23,6 +24,7 @@ Channels = Literal["rgb", "bgr", "bgra"]
 MAX_BYTES = 512 * 2**20
 MAX_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+EXPLANATION_MARK = ("Software", "xcad explanation")  # a text chunk in the pictures that xcad draws
 _NEAR_BLACK = 16
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
@@ -32,11 +34,16 @@ def load_image(source: ImageSource, *, channels: Channels | None = None) -> Pixe
 
     An array must say what its `channels` are. The fourth channel of "bgra" is ignored, as frame grabbers leave it.
     """
-    return np.require(read_pixels(source, channels), requirements="W")
+    return np.require(read_pixels(source, channels, photograph=False), requirements="W")
 
 
-def read_pixels(source: ImageSource, channels: Channels | None = None, min_side: int | None = None) -> Pixels:
-    """As `load_image`; a large JPEG is decoded at a reduced size whose sides are at least `min_side`."""
+def read_pixels(
+    source: ImageSource, channels: Channels | None = None, min_side: int | None = None, *, photograph: bool = True
+) -> Pixels:
+    """As `load_image`; a large JPEG is decoded at a reduced size whose sides are at least `min_side`.
+
+    Where a `photograph` is wanted, one of xcad's explanations is refused.
+    """
     if isinstance(source, np.ndarray):
         return _from_array(source, channels)
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
@@ -47,9 +54,15 @@ def read_pixels(source: ImageSource, channels: Channels | None = None, min_side:
         raise ImageError("Pillow's ImageFile.LOAD_TRUNCATED_IMAGES is on, so a truncated file would pass for whole")
     with decoding_errors():
         if isinstance(source, Image.Image):
-            return np.asarray(to_srgb(_by_pillow(source, None)))
+            return _to_pixels(_by_pillow(source, None), photograph)
         with open_file(source) as file:
-            return np.asarray(to_srgb(_decode(file, min_side)))
+            return _to_pixels(_decode(file, min_side), photograph)
+
+
+def _to_pixels(image: Image.Image, photograph: bool) -> Pixels:
+    if photograph and EXPLANATION_MARK in image.info.items():
+        raise own_output()
+    return np.asarray(to_srgb(image))
 
 
 def open_file(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
@@ -134,13 +147,18 @@ def _webp_size(start: bytes) -> tuple[int, int]:
 def _by_pillow(source: IO[bytes] | Image.Image, min_side: int | None) -> Image.Image:
     image = source if isinstance(source, Image.Image) else Image.open(source, formats=FORMATS)
     check_pixels(*image.size)
+    if isinstance(image, ImageFile.ImageFile) and image.fp is None and image.tile:
+        raise ImageError("the PIL image was closed before its pixels were loaded: keep it open, or pass its path")
+    check_tiff(image)
     # Still encoded: a WebP has no tiles until it is decoded, and the others have none afterwards.
     if isinstance(image, ImageFile.ImageFile) and image.fp is not None and (image.tile or image.format == "WEBP"):
         check_ending(image.fp, image.format)
         if is_deep_colour(image):
             return decode_deep_colour(image.fp, image)
-        if image.format in ("BMP", "TIFF") and (image.getbbox() or (0, 0, 0, 0))[1::2] != (0, image.height):
-            check_last_rows(np.asarray(image)[:: -1 if image.format == "BMP" else 1])  # BMP is stored bottom up
+    if image.format in ("BMP", "TIFF") and (image.getbbox() or (0, 0, 0, 0))[1::2] != (0, image.height):
+        check_last_rows(np.asarray(image)[:: -1 if image.format == "BMP" else 1])  # BMP is stored bottom up
+    if is_deep_negative(image):
+        return Image.fromarray(255 - stretch(np.asarray(ImageOps.exif_transpose(image))))
     if image is source:  # the caller's, so not ours to turn
         return ImageOps.exif_transpose(image)
     if min_side is not None:
@@ -156,7 +174,8 @@ def decoding_errors() -> Iterator[None]:
     except XcadError:
         raise
     except UnidentifiedImageError:
-        message = "not a whole JPEG, PNG, BMP, TIFF, WebP, HEIC or DICOM image; export other formats as one of those"
+        formats = "JPEG, PNG, BMP, TIFF, WebP, HEIC or DICOM"
+        message = f"not a whole {formats} image, or a rare kind of one; export it as PNG or JPEG"
         raise ImageError(message, "not_an_image") from None
     except Image.DecompressionBombError:
         raise ImageError(f"the picture is past the limit of {MAX_PIXELS // 10**6} megapixels", "too_large") from None

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
+from xcad.images import EXPLANATION_MARK
 from xcad.phrases import MAP_LEGEND, RESEARCH_NOTICE, SCORES_NOTICE, flag_line, percent
 from xcad.preprocessing import Pixels
 from xcad.result import Grid, Result
@@ -26,6 +27,7 @@ def encode_png(picture: Image.Image, source_sha256: str | None = None) -> bytes:
     encoded, notes = io.BytesIO(), PngInfo()
     if source_sha256 is not None:
         notes.add_text("source-sha256", source_sha256)
+    notes.add_text(*EXPLANATION_MARK)
     picture.save(encoded, "PNG", compress_level=3, pnginfo=notes)
     return encoded.getvalue()
 

@@ -137,6 +137,21 @@ def test_black_bars_and_a_round_field_are_not_taken_for_truncation(format):
         assert np.array_equal(xcad.load_image(encoded(picture, format)), picture)
 
 
+def test_a_pil_image_gives_the_same_answer_twice():
+    deep = Image.open(io.BytesIO(cv2.imencode(".png", SMALL[..., ::-1] * np.uint16(16))[1].tobytes()))
+    assert np.array_equal(xcad.load_image(deep), xcad.load_image(deep))
+    content = encoded(SMALL, "BMP")
+    broken = Image.open(io.BytesIO(content[:8192].ljust(len(content), b"\0")))
+    assert [code_of(broken), code_of(broken)] == ["damaged_image"] * 2
+
+
+def test_a_pil_image_that_was_closed_too_early_is_not_called_damaged(lesion_file):
+    with Image.open(lesion_file) as image:
+        pass
+    with pytest.raises(xcad.ImageError, match="was closed"):
+        xcad.load_image(image)
+
+
 def test_padding_after_a_whole_jpeg_does_no_harm():
     content = encoded(SMALL, "JPEG")
     assert np.array_equal(xcad.load_image(content + bytes(5000)), xcad.load_image(content))

@@ -5,7 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from datetime import datetime
 from importlib.util import find_spec
 
 import numpy as np
@@ -14,8 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import xcad
 from xcad.batch import find_jobs
 from xcad.drawing import draw_lesion
+from xcad.spreadsheet import Spreadsheet
 
 ENDINGS = ["html", "png"] if find_spec("jinja2") else ["png"]
 
@@ -159,6 +162,38 @@ def test_the_csv_overwrites_no_image(command, lesion_file, tmp_path, table, imag
     assert (tmp_path / table).read_bytes().startswith(b"\xff\xd8")
 
 
+def test_an_explanation_under_another_name_is_not_diagnosed(command, diagnoser, lesion_file, tmp_path):
+    command("xcad-infer", lesion_file, "--out", tmp_path / "out")
+    picture = shutil.copy(tmp_path / "out" / "lesion.jpg.xcad.png", tmp_path / "renamed.png")
+    with pytest.raises(xcad.ImageError) as raised:
+        diagnoser.diagnose(picture, force=True)
+    assert raised.value.code == "own_output" and np.array_equal(xcad.load_image(picture), Image.open(picture))
+
+
+def test_rows_follow_a_csv_that_is_replaced_or_removed_in_mid_run(diagnoser, bundle, lesion_file, tmp_path):
+    path, result = tmp_path / "all.csv", diagnoser.diagnose(lesion_file)
+
+    def outputs():
+        return [row["output"] for row in csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())]
+
+    def save(content):
+        (tmp_path / "new").write_bytes(content)
+        (tmp_path / "new").replace(path)
+
+    with closing(Spreadsheet(path, bundle.taxonomy.codes)) as table:
+        table.add(result, "first", datetime.now())
+        save(path.read_bytes())
+        table.add(result, "second", datetime.now())
+        assert outputs() == ["first", "second"]
+        save(b"image;flagged\n")
+        with pytest.raises(OSError, match="other columns"):
+            table.add(result, "lost", datetime.now())
+        assert path.read_bytes() == b"image;flagged\n"
+        path.unlink()
+        table.add(result, "third", datetime.now())
+        assert outputs() == ["third"]
+
+
 def test_views_reach_the_model(command, lesion_file):
     one, four = (results_of(command("xcad-infer", lesion_file, "--json", "--views", n))[0] for n in (1, 4))
     assert one["probabilities"] != four["probabilities"]
@@ -214,6 +249,10 @@ def test_dicom_results_are_written_for_dicom_inputs_only(command, lesion, lesion
     assert np.array_equal(pydicom.dcmread(written[0]).pixel_array, Image.open(tmp_path / "out" / "scan.xcad.png"))
     if "html" in ENDINGS:
         assert ">P-0017<" in (tmp_path / "out" / "scan.xcad.html").read_text(encoding="utf-8")
+    assert "earlier run" not in done.stderr
+    assert (
+        "scan.xcad.sr.dcm is from an earlier run" in command("xcad-infer", "scan", "--out", "out", cwd=tmp_path).stderr
+    )
     (tmp_path / "scan").write_bytes(dicom(lesion, StudyInstanceUID=None))
     done = command("xcad-infer", "scan", "--out", "out", "--dicom", status=1, cwd=tmp_path)
     assert "Diagnosis" in done.stdout and "StudyInstanceUID" in done.stderr
