@@ -12,6 +12,7 @@ from xcad.errors import BundleError, DataError
 from xcad.lexicon import SILENT, Lexicon
 from xcad.preprocessing import Preprocessing
 from xcad.taxonomy import Taxonomy
+from xcad.writing import writer_for
 
 Precision = Literal["fp32", "fp16", "int8"]
 
@@ -44,6 +45,7 @@ class Bundle:
             self.taxonomy = Taxonomy(manifest["taxonomy"])
             self.justifies = manifest["lexicon"] is not None
             self.lexicon = Lexicon(manifest["lexicon"] or SILENT)
+            self.write_sentence = writer_for(self.lexicon)
             self.networks = [network_graphs(fold) for fold in range(manifest["folds"])]
             self.graphs = [*itertools.chain(*self.networks), *(GRAPHS[2:] if self.justifies else ())]
             described = [*self.graphs, JOINED] if JOINED in manifest["graphs"] else self.graphs

@@ -7,7 +7,7 @@ from xcad.backends.protocol import BackendInfo
 from xcad.bundle import Bundle
 from xcad.decoding import Outputs
 from xcad.errors import BackendError
-from xcad.lexicon import DIAGNOSIS, join_words
+from xcad.lexicon import DIAGNOSIS
 from xcad.result import Diagnosis, Finding, Malignancy, ModelInfo, Notice, Result, Step
 
 _FLAGGED_BENIGN = Notice(
@@ -49,7 +49,7 @@ def _interpret(
         raise ValueError("the chosen diagnosis is not the most probable")
     path = tuple(_step(bundle, outputs, own, node) for node in taxonomy.path(taxonomy.leaves[best]))
     findings = _findings(bundle, outputs)
-    words = [bundle.vocabulary[word] for word in outputs.words]
+    words = tuple(bundle.vocabulary[word] for word in outputs.words)
     facts = {(finding.attribute, finding.value) for finding in findings} | {(DIAGNOSIS, path[-1].code)}
     if bundle.justifies and bundle.lexicon.stated_by(words) != facts:
         raise ValueError("the sentence doesn't state the findings")
@@ -71,7 +71,7 @@ def _interpret(
         probabilities=dict(zip(taxonomy.codes, leaves, strict=True)),
         path=path,
         findings=findings,
-        sentence=join_words(words) or None,
+        sentence=bundle.write_sentence(words) or None,
         pointing=outputs.pointing.reshape(bundle.grid) if bundle.justifies else None,
         warnings=tuple(warnings),
         model=model_info(bundle),

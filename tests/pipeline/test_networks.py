@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from xcad.errors import DataError
 from xcad.lexicon import BOUNDARY, Lexicon, join_words
 from xcad.taxonomy import Taxonomy
+from xcad.writing import writer_for
 from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork, TaxonomyDecoder
 from xcad_training.grammar import Grammar
 from xcad_training.justifier import GrammarMasks
@@ -140,6 +141,32 @@ def test_phrases_that_begin_alike_allow_the_true_sentences_and_no_others():
         "A very very odd mole, very soft",
         "A very very very odd mole, very soft",
     }
+
+
+def written(lexicon, grammar, chosen, seed=0):
+    words = grammar.compose(chosen, np.random.default_rng(seed))
+    return writer_for(lexicon)(tuple(grammar.vocabulary[word] for word in words if word != BOUNDARY))
+
+
+@given(chosen=choices, seed=st.integers(0, 10**6))
+def test_the_shipped_sentences_have_ordinary_spaces(chosen, seed):
+    assert written(LEXICON, GRAMMAR, chosen, seed) == text_of(GRAMMAR.compose(chosen, np.random.default_rng(seed)))
+
+
+@pytest.mark.parametrize(
+    ("template", "phrase", "sentence"),
+    [
+        ("a {diagnosis} ({size}), and/or 50%!", "under 0.5 cm", "A mole (under 0.5 cm), and/or 50%!"),
+        ('l\u2019image: "{size}"\n {diagnosis}.', "1,5 cm", 'L\u2019image: "1,5 cm" mole.'),
+        ("{size}, {diagnosis}", "त्वचा ठीक", "त्वचा ठीक, mole"),
+        ("{size}{diagnosis}-like", "small", "Small mole -like"),
+    ],
+)
+def test_a_sentence_is_spaced_as_its_lexicon_is_and_still_reads_back(template, phrase, sentence):
+    subjects = {"attributes": {"size": {"S": [phrase], "L": ["large"]}}, "diagnoses": {"N0": ["mole"], "N1": ["wart"]}}
+    lexicon = Lexicon({"templates": [template], "wordings": {}} | subjects)
+    assert written(lexicon, Grammar(lexicon, Taxonomy(tree_of([[], []]))), (0, 0)) == sentence
+    assert lexicon.read_back(sentence) == {("size", "S"), ("diagnosis", "N0")}
 
 
 def test_reading_back_tells_a_term_from_its_opposite():

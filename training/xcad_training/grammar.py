@@ -76,4 +76,7 @@ def _check(lexicon: Lexicon, taxonomy: Taxonomy) -> None:
             raise DataError(f"the lexicon has no phrase, or an empty one, for {name}")
         for phrase in phrases:
             if others := lexicon.read_back(phrase) - facts:
-                raise DataError(f"the lexicon's {phrase!r} ({name}) would also read as {': '.join(min(others))}")
+                raise DataError(
+                    f"the lexicon's {phrase!r} ({name}) would also read as {': '.join(min(others))}. No phrase may "
+                    "contain another value's: lengthen the shorter one, as in 'some ulceration' and 'no ulceration'"
+                )

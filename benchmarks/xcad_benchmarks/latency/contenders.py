@@ -13,7 +13,6 @@ from xcad import Diagnoser, Result
 from xcad.backends.selection import BackendChoice
 from xcad.bundle import Bundle, Precision
 from xcad.decoding import Outputs
-from xcad.lexicon import join_words
 from xcad.preprocessing import Pixels, Preprocessing, stretch_contrast
 from xcad_benchmarks.latency import names
 
@@ -50,7 +49,7 @@ def peer(name: str, bundle: Bundle, network: Callable[[Pixels], Outputs], size: 
 
     def from_array(image: Pixels) -> Answer:
         outputs = network(plain_preprocess(image, preprocessing))
-        sentence = join_words(bundle.vocabulary[word] for word in outputs.words)
+        sentence = bundle.write_sentence(tuple(bundle.vocabulary[word] for word in outputs.words))
         return Answer(np.exp(outputs.log_nodes[bundle.taxonomy.leaves]).tolist(), sentence)
 
     def from_file(path: Path) -> Answer:
