@@ -26,7 +26,7 @@ from xcad_benchmarks.latency.run import Options, measure_latency
 from xcad_benchmarks.latency.timing import Schedule
 from xcad_benchmarks.options import DataSetOption, SplitOption
 from xcad_benchmarks.service.command import service
-from xcad_benchmarks.splits import load_as_trained, name_data_set
+from xcad_benchmarks.splits import load_for_scoring, name_data_set
 from xcad_benchmarks.tables import Report, show
 from xcad_training.datasets import in_split
 
@@ -86,9 +86,8 @@ def parity(
     """Compare the fp32 graphs with PyTorch, and INT8 with fp32."""
     bundle = Bundle(model)
     data_set = name_data_set(bundle, data_set)
-    samples = in_split(
-        load_as_trained(bundle, data, [data_set]), split
-    )  # any split will do: both sides get the same images
+    # Training images will do too: both sides get the same.
+    samples = in_split(load_for_scoring(bundle, data, data_set, split), split)
     with needs_extra("export"):
         from xcad_benchmarks.parity import measure_parity
 

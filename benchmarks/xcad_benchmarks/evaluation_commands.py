@@ -150,7 +150,9 @@ def sentences(
     train, val = (limited(in_split(learning, part), limit) for part in ("train", "val"))
     with needs_extra("bench,train"):
         from xcad_benchmarks.sentences.run import compare_sentences
+        from xcad_training.stage import quieten_lightning
 
+    quieten_lightning()
     show(f"{title}, {_INTERVALS}", compare_sentences(bundle, train, val, samples, steps), as_json, bundle)
 
 

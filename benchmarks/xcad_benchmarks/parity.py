@@ -8,6 +8,7 @@ import torch
 
 from xcad.bundle import Bundle
 from xcad.decoding import Outputs
+from xcad.errors import DataError
 from xcad.lexicon import join_words
 from xcad.log import logger
 from xcad_benchmarks.latency.contenders import Contender, open_xcad
@@ -25,6 +26,8 @@ from xcad_training.samples import Sample
 def measure_parity(bundle: Bundle, samples: Sequence[Sample], checkpoint: Path | None, threads: int) -> list[Figure]:
     torch.set_num_threads(threads)
     model = Model.from_bundle(bundle) if checkpoint is None else Model.from_checkpoint(checkpoint).round_to_fp16()
+    if not _answer_alike(model, bundle):
+        raise DataError(f"{checkpoint} is not the checkpoint that {bundle.folder} was exported from")
     images = list(preprocessed(samples, bundle.preprocessing))
     logger.info("Running %d images in PyTorch, with and without the masks, then in the runtime", len(images))
     reference, unmasked = ([model.explain(image, masks) for image in images] for masks in (True, False))
@@ -32,11 +35,12 @@ def measure_parity(bundle: Bundle, samples: Sequence[Sample], checkpoint: Path |
     quantised = "int8" in bundle.precisions
     name, default = ("INT8", run_on_cpu(bundle, "int8", images)) if quantised else ("fp32", fp32)
     exact = compare(reference, fp32, bundle.taxonomy)
+    same_sentence = exact.same_sentence if bundle.justifies else None
     return [
         Figure("fp32 against PyTorch: largest difference in a probability", exact.probabilities, ".1e", at_most=1e-4),
         Figure("fp32 against PyTorch: largest difference in a map", exact.maps, ".1e", at_most=1e-4),
         Figure("fp32 against PyTorch: same diagnosis", exact.same_diagnosis, ".1%", at_least=0.999),
-        Figure("fp32 against PyTorch: same sentence", exact.same_sentence, ".1%", at_least=0.999),
+        Figure("fp32 against PyTorch: same sentence", same_sentence, ".1%", at_least=0.999),
         *(_int8_figures(bundle, samples, fp32, default) if quantised else []),
         Figure(f"Sentences that agree with findings, {name}", _agreement(bundle, model, default), ".1%", at_least=1),
         Figure("The same without the masks, PyTorch", _agreement(bundle, model, unmasked), ".1%"),
@@ -44,6 +48,13 @@ def measure_parity(bundle: Bundle, samples: Sequence[Sample], checkpoint: Path |
             "600×450 array to result: times faster than eager PyTorch", _speed_up(bundle, threads), ".2f", at_least=3
         ),
     ]
+
+
+def _answer_alike(model: Model, bundle: Bundle) -> bool:
+    """Whether their outputs can be compared at all."""
+    lexicon = model.recipe.model_dump(mode="json")["lexicon"]
+    own = model.taxonomy.nodes, lexicon, model.recipe.preprocessing, (model.side, model.side)
+    return own == (bundle.taxonomy.nodes, bundle.manifest["lexicon"], bundle.preprocessing, tuple(bundle.grid))
 
 
 def _int8_figures(bundle: Bundle, samples: Sequence[Sample], fp32: list[Outputs], int8: list[Outputs]) -> list[Figure]:

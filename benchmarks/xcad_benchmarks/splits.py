@@ -31,10 +31,17 @@ def load_as_trained(bundle: Bundle, data: Path, names: Sequence[str]) -> list[Sa
     return load_samples(data, names, known=latest_splits(bundle.manifest["training_data"], names))
 
 
+def load_for_scoring(bundle: Bundle, data: Path, data_set: str, split: str) -> list[Sample]:
+    """Own data that is new to the model, and names no splits, is all put in `split`."""
+    if data_set in bundle.manifest["split_sha256"]:
+        return load_as_trained(bundle, data, [data_set])
+    return load_samples(data, [data_set], split)
+
+
 def held_out(bundle: Bundle, data: Path, data_set: str, split: str) -> list[Sample]:
-    """Refuses to score training images. Own data that is new to the model, and names no splits, is scored whole."""
+    """Refuses to score training images."""
     trained_on = bundle.manifest["split_sha256"].get(data_set)
-    samples = load_as_trained(bundle, data, [data_set]) if trained_on else load_samples(data, [data_set], split)
+    samples = load_for_scoring(bundle, data, data_set, split)
     if trained_on not in (None, split_digests(samples).get(data_set)):
         raise DataError(
             f"{data / data_set} is split differently from the data that {bundle.name} was trained on, so its {split} "

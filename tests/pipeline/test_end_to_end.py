@@ -52,6 +52,11 @@ def test_parity_holds_for_the_checkpoint(command, data, trained, exported):
     assert exact == [True] * 4
 
 
+def test_parity_refuses_another_model_s_checkpoint(command, data, trained):
+    done = command("xcad-bench", "parity", "--data", data, "--checkpoint", trained, status=1)
+    assert "is not the checkpoint that" in done.stderr
+
+
 def test_another_split_is_not_scored_or_exported(command, data, trained, exported, tmp_path):
     other = shutil.copytree(data, tmp_path / "data")
     (other / "ham10000" / "splits.csv").unlink()
@@ -133,9 +138,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, recipe,
 @pytest.mark.filterwarnings("ignore")
 def test_the_log_gives_validation_figures_only_for_the_rounds_that_have_them(data, recipe, tmp_path, caplog):
     caplog.set_level("INFO", "xcad")
-    stage = load_recipe(recipe).diagnosis.model_dump() | {"rounds": 3, "steps_per_round": 1, "validate_every": 2}
+    stage = load_recipe(recipe).diagnosis.model_dump() | {"rounds": 4, "steps_per_round": 1, "validate_every": 2}
     train(load_recipe(write_recipe(tmp_path / "recipe.yaml", diagnosis=stage, lexicon=None)), data, tmp_path)
-    assert ["val_auc" in line for line in caplog.messages if line.startswith("Round")] == [False, True, False]
+    assert ["val_auc" in line for line in caplog.messages if line.startswith("Round")] == [False, True, False, True]
 
 
 def test_training_and_inference_see_the_same_tensor(data, exported, tmp_path):

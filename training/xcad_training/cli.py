@@ -1,7 +1,5 @@
 """xcad-train"""
 
-import logging
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -25,11 +23,10 @@ def train(
         from xcad_training.recipe_files import load_recipe
 
         loaded = load_recipe(recipe)  # before torch, so that a typing mistake is reported at once
-        from xcad_training.stage import Cluster
+        from xcad_training.stage import Cluster, quieten_lightning
         from xcad_training.train import train
 
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", module="lightning")  # advice on worker processes and frozen layers
+    quieten_lightning()
     if checkpoint := train(loaded, data, out, Cluster(devices, nodes)):
         typer.echo(checkpoint)
 

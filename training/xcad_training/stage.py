@@ -1,8 +1,10 @@
 """One stage of training under Lightning: the schedule, the random draws, and resuming."""
 
 import gc
+import logging
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -135,7 +137,7 @@ class Stage(LightningModule):
         """
         resuming = resume_file.exists()
         if resuming and load_state(resume_file).get("fingerprint") != self.fingerprint:
-            raise DataError(f"{resume_file} is from another recipe or other data: choose a new --out, or delete it")
+            raise DataError(f"{resume_file} is from another recipe, data or split: choose a new --out, or delete it")
         on_terminal = sys.stdout.isatty()
         trainer = Trainer(
             max_epochs=self.schedule.rounds,
@@ -155,6 +157,12 @@ class Stage(LightningModule):
         )
         trainer.fit(self, ckpt_path=resume_file if resuming else None)
         return trainer.is_global_zero
+
+
+def quieten_lightning() -> None:
+    """For commands. Its advice on worker processes, frozen layers and loggers doesn't apply."""
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", module="lightning")
 
 
 def has_fast_bf16() -> bool:
