@@ -28,6 +28,7 @@ from xcad_export.weights import DECODERS_FILE, ENCODER_FILE, Stored, write_weigh
 from xcad_training.datasets import in_split, load_samples, split_digests
 from xcad_training.images import leaf_labels, preprocessed
 from xcad_training.model import Model
+from xcad_training.preflight import warn_of_small_validation
 from xcad_training.samples import Sample
 from xcad_training.splitting import latest_splits
 
@@ -63,11 +64,15 @@ def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) ->
             scores = leaf_scores(validated, taxonomy) @ taxonomy.malignant
             malignant = taxonomy.malignant[leaf_labels(validation, taxonomy)]
             manifest["thresholds"]["malignancy"] = fit_threshold(scores, malignant, recipe.sensitivity)
+            logger.info(
+                "  threshold: %s, from %d malignant images", manifest["thresholds"]["malignancy"], malignant.sum()
+            )
         manifest["suitability"] = fit_suitability(bundle, _spread(training, SUITABILITY_IMAGES), validated, folder)
         manifest["known_answers"] = store_known_answer(bundle, folder)
         verify(
             _seal(manifest, folder), model, list(preprocessed(_spread(validation, PARITY_IMAGES), recipe.preprocessing))
         )
+    warn_of_small_validation(validation, taxonomy, recipe.sensitivity)
     return Bundle(out)
 
 

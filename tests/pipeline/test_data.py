@@ -65,6 +65,14 @@ def test_a_fault_in_the_labels_is_named(copy, file, old, new, message):
         labels_in(copy)
 
 
+def test_images_and_outlines_may_be_in_linked_subfolders(data, copy, tmp_path):
+    for name in ("images", "masks"):
+        moved = (copy / "ham10000" / name).rename(tmp_path / name)
+        (copy / "ham10000" / name).mkdir()
+        (copy / "ham10000" / name / "part_1").symlink_to(moved)
+    assert labels_in(copy) == labels_in(data) and all(sample.outline for sample in load_samples(copy, ["ham10000"]))
+
+
 def test_a_missing_image_is_named(copy):
     (copy / "ham10000" / "images" / "DRAWN_005.jpg").unlink()
     with pytest.raises(DataError, match="no image named DRAWN_005"):

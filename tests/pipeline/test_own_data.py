@@ -69,9 +69,15 @@ def listed(data):
 def test_the_page_runs(command, copy, tmp_path, bundle):
     short = block("yaml").replace("rounds: 5", "rounds: 1").replace("round: 100", "round: 3").replace("h: 32", "h: 8")
     (tmp_path / "clinic.yaml").write_text(short)
-    trained, _, scored, diagnosed = (command(*shlex.split(line), cwd=tmp_path) for line in block("sh").splitlines())
+    trained, exported, scored, diagnosed = (
+        command(*shlex.split(line), cwd=tmp_path) for line in block("sh").splitlines()
+    )
     counts = Counter(split for *_, split in listed(copy))
     assert "Images in clinic: {train} train, {val} val, {test} test".format(**counts) in trained.stderr
+    melanomas = sum((label, split) == ("MELANOMA", "val") for _, label, _, split in listed(copy))
+    for done in (trained, exported):
+        assert f"images: {melanomas}. Expect it to flag about {melanomas / (melanomas + 1):.0%}" in done.stderr
+        assert f"only {counts['val']} validation images" in done.stderr
     assert "as malignant: MEL\n" in trained.stderr
     assert "CC BY-NC" in trained.stderr and "clinic test" in scored.stdout and "melanocytic" in diagnosed.stdout
 
@@ -192,6 +198,27 @@ def test_a_damaged_test_image_is_named_before_training_starts(copy, tmp_path):
     with pytest.raises(DataError, match=image.name):
         train(recipe, copy, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_numbers_and_labels_in_a_cell_are_not_taken_for_hidden_rows(tmp_path):
+    for name in ("0.png", "1.png", "2.png", "3.png", "mel.csv"):
+        (tmp_path / name).write_text(name)
+    (tmp_path / "some.csv").write_text('image,label,patient,notes\n2.png,1,A,"0, 1, 2, 3"\n3.png,mel,B,')
+    assert [sample.name for sample in load_samples(tmp_path, ["some.csv"])] == ["2.png", "3.png"]
+
+
+def test_a_sign_tells_two_findings_apart():
+    values = {"1": ["growth"], "-1": ["shrinkage"], "ER": ["a"], "ER-": ["b"]}
+    lexicon = Lexicon({"templates": [], "wordings": {}, "diagnoses": {}, "attributes": {"size": values}})
+    samples = [Sample("", "", "", "", "", Path(), findings=(("size", value),)) for value in ("1", "-1", "er", "er-")]
+    assert list(label_findings(samples, lexicon).values()) == [[0], [1], [2], [3]]
+
+
+def test_a_label_matches_its_name_after_it_was_put_in_capitals(copy):
+    name = "s\u0131radan ben"  # Turkish, with a dotless i
+    rewrite(copy, lambda text: text.replace("nevus", name))
+    tree = [TAXONOMY[0], {"code": "NV", "name": name}, TAXONOMY[2]]
+    assert set(leaf_labels(load_samples(copy, ["clinic"]), Taxonomy(tree))) == {0, 1, 2}
 
 
 def test_a_label_that_names_two_leaves_is_refused(clinic):

@@ -163,7 +163,7 @@ def test_the_inset_centres_each_cell_on_its_pixels():
 
 def test_glove_starts_each_class_at_the_mean_of_its_words(tmp_path):
     embedding = network().decoder.embedding
-    (tmp_path / "glove.txt").write_text("the 9 9 9\nbenign 1 2 3\n\nkeratosis 3 2 1\n")
+    (tmp_path / "glove.txt").write_text("the 9 9 9\nor name@example.org 9 9 9\nbenign 1 2 3\n\nkeratosis 3 2 1\n")
     embed_names(embedding, TAXONOMY, tmp_path / "glove.txt")
     assert embedding.weight[TAXONOMY.leaves[TAXONOMY.codes.index("BKL")]].tolist() == [2, 2, 2]
     for text, message in [

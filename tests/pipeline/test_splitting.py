@@ -110,3 +110,12 @@ def test_a_split_column_that_holds_out_the_parent_s_training_images_is_refused(f
     with pytest.raises(DataError, match=r"parent or a teacher was trained on \d+ of the held-out images"):
         fit(tmp_path, data, parent=str(first_year[1].folder))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_finished_model_is_not_replaced_unannounced(first_year, tmp_path, caplog):
+    for _ in range(2):
+        fit(tmp_path, first_year[0])
+    assert "replaces the model" not in caplog.text
+    (tmp_path / "run" / "resume-diagnosis.safetensors").unlink()
+    fit(tmp_path, first_year[0], seed=1)
+    assert "replaces the model" in caplog.text

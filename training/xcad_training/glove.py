@@ -33,7 +33,10 @@ def _read(path: Path, wanted: set[str], size: int) -> dict[str, list[float]]:
             for number, line in enumerate(file, 1):
                 word, *rest = line.split(maxsplit=1) or [""]
                 if word.lower() in wanted:
-                    vector = [float(value) for value in "".join(rest).split()]
+                    values = "".join(rest).split()
+                    if len(values) > size and not re.match(r"[-+.]*\d", values[0]):  # a token of several words
+                        continue
+                    vector = [float(value) for value in values]
                     if len(vector) != size or not np.isfinite(vector).all():
                         raise DataError(f"{path}, line {number}: expected the recipe's embedding of {size} numbers")
                     vectors.setdefault(word.lower(), vector)

@@ -154,8 +154,9 @@ def _check_quotes(table: Path, rows: _Rows, files: Mapping[str, set[Path]], list
     for row in rows:
         for cell in row.values():
             pieces = [piece.strip(' "') for piece in re.split(f"[{DELIMITERS}\n]", cell)]
-            if len(pieces) < len(row) and labels.isdisjoint(map(str.casefold, pieces)):
+            if len(pieces) < 3 or (len(pieces) < len(row) and labels.isdisjoint(map(str.casefold, pieces))):
                 continue
             for piece in pieces:
-                if not listed.issuperset(files.get(_as_path(piece).casefold(), ())):
+                written_alike = ("." in piece) == ("." in row["image"])  # a note's "2" is not the file 2.jpg
+                if written_alike and not listed.issuperset(files.get(_as_path(piece).casefold(), ())):
                     raise DataError(f'{table}: a stray " in the row of {row["image"]} hides the row of {piece}')

@@ -1,5 +1,6 @@
 """Faults in a recipe or its data, named before the hours of training. Needs no torch."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
@@ -14,6 +15,9 @@ from xcad_training.images import leaf_labels
 from xcad_training.recipe import Recipe
 from xcad_training.samples import LEARNING_SPLITS, SPLITS, Sample
 from xcad_training.splitting import KnownSplits
+
+_FEW_MALIGNANT = 20  # with fewer, even the lowest of their scores misses more than 5% of new cancers
+_FEW_IMAGES = 30  # with fewer, the suitability limits widen fast
 
 
 def check_run(recipe: Recipe, samples: Sequence[Sample], known: KnownSplits) -> None:
@@ -42,6 +46,24 @@ def describe_run(recipe: Recipe, samples: Sequence[Sample]) -> None:
         logger.info("The flag counts as malignant: %s", ", ".join(compress(taxonomy.codes, taxonomy.malignant)))
     else:
         logger.warning("Warning: nothing in the taxonomy has `malignant: true`, so this model gives no flag.")
+    warn_of_small_validation(in_split(samples, "val"), taxonomy, recipe.sensitivity)
+
+
+def warn_of_small_validation(validation: Sequence[Sample], taxonomy: Taxonomy, sensitivity: float) -> None:
+    malignant = int(taxonomy.malignant[leaf_labels(validation, taxonomy)].sum())
+    if 0 < malignant < _FEW_MALIGNANT:
+        expected = math.ceil(round(sensitivity * malignant, 9)) / (malignant + 1)  # the mean of that order statistic
+        logger.warning(
+            "Warning: the flag's threshold rests on too few malignant validation images: %d. Expect it to flag about "
+            "%.0f%% of new cancers, and perhaps far fewer.",
+            malignant,
+            100 * expected,
+        )
+    if len(validation) < _FEW_IMAGES:
+        logger.warning(
+            "Warning: with only %d validation images, the model may quietly diagnose pictures of another kind.",
+            len(validation),
+        )
 
 
 def _check_classes(recipe: Recipe, taxonomy: Taxonomy, samples: Sequence[Sample]) -> None:

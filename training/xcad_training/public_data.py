@@ -27,6 +27,8 @@ class _Files:
 
     def _index(self, subfolder: str) -> dict[str, Path]:
         paths = sorted((self._folder / subfolder).rglob("*"))
+        linked = [path for link in paths if link.is_symlink() for path in sorted(link.rglob("*"))]  # no deeper: circles
+        paths = linked + paths
         return {path.stem.upper(): path for path in paths if path.suffix.lower() in (".jpg", ".jpeg", ".png")}
 
     def find(self, name: str) -> tuple[Path, Path | None]:

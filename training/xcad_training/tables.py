@@ -1,6 +1,7 @@
 """Reading a label file, also after a spreadsheet has saved it."""
 
 import csv
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,8 +13,9 @@ _MAX_TITLE_LINES = 50
 
 
 def plain(text: str) -> str:
-    """The same for every way of typing a heading or a term."""
-    return "_".join(text.casefold().replace("-", " ").replace("_", " ").split())
+    """The same for every way of typing a heading or a term. A minus at either end has a meaning, and stays."""
+    folded = text.strip().upper().casefold()  # labels are put in capitals, which dots a Turkish dotless i
+    return "_".join(re.sub(r"_|(?<=.)-(?=.)", " ", folded).split())
 
 
 def read_table(

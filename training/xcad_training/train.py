@@ -44,6 +44,8 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
         recipe = recipe.model_copy(update={"lexicon": None, "justifier": None})
     model = _start(recipe, data, samples, parent, [teacher.bundle for teacher in teachers])
     describe_run(recipe, samples)
+    if (out / CHECKPOINT).exists() and not any(out.glob("resume-diagnosis*")):
+        logger.warning("Warning: this run starts anew, and at its end replaces the model in %s.", out / CHECKPOINT)
     out.mkdir(parents=True, exist_ok=True)
     learning, validation = (in_split(samples, split) for split in LEARNING_SPLITS)
     val_images = load_images(validation, model.taxonomy, recipe.preprocessing)
