@@ -7,7 +7,7 @@ from typing import IO, Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from xcad.errors import ImageError
 from xcad.preprocessing import Pixels
@@ -21,7 +21,7 @@ def is_deep_colour(image: Image.Image) -> bool:
     )
 
 
-def decode_deep_colour(file: IO[bytes], image: Image.Image) -> Image.Image:
+def decode_deep_colour(file: IO[bytes], image: ImageFile.ImageFile) -> Image.Image:
     """Pillow keeps only the high byte of 16-bit colour, which leaves a 12-bit picture nearly black."""
     file.seek(0)
     content = file.read()
@@ -30,7 +30,8 @@ def decode_deep_colour(file: IO[bytes], image: Image.Image) -> Image.Image:
     deep = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)  # upright too
     if deep is None or deep.shape[1::-1] != shallow.size or image.tell():  # OpenCV reads only the first page
         raise ImageError("this kind of 16-bit colour file can't be read: save it with 8 bits")
-    picture = Image.fromarray(to_eight_bits(deep[..., ::-1]))
+    is_grey = image.tile[0][3] == "LA;16B"  # Pillow calls it RGBA
+    picture = Image.fromarray((stretch if is_grey else to_eight_bits)(deep[..., ::-1]))
     if shallow.mode == "RGBA":
         picture.putalpha(shallow.getchannel("A"))
     picture.info["icc_profile"] = shallow.info.get("icc_profile")

@@ -155,8 +155,9 @@ def _by_pillow(source: IO[bytes] | Image.Image, min_side: int | None) -> Image.I
         check_ending(image.fp, image.format)
         if is_deep_colour(image):
             return decode_deep_colour(image.fp, image)
-    if image.format in ("BMP", "TIFF") and (image.getbbox() or (0, 0, 0, 0))[1::2] != (0, image.height):
-        check_last_rows(np.asarray(image)[:: -1 if image.format == "BMP" else 1])  # BMP is stored bottom up
+        if image.format in ("BMP", "TIFF"):
+            # Loading the caller's image would let it pass unchecked the next time.
+            _check_rows(Image.open(image.fp) if image is source and not image.tell() else image)
     if is_deep_negative(image):
         return Image.fromarray(255 - stretch(np.asarray(ImageOps.exif_transpose(image))))
     if image is source:  # the caller's, so not ours to turn
@@ -165,6 +166,11 @@ def _by_pillow(source: IO[bytes] | Image.Image, min_side: int | None) -> Image.I
         image.draft(None, (min_side, min_side))
     ImageOps.exif_transpose(image, in_place=True)
     return image
+
+
+def _check_rows(image: Image.Image) -> None:
+    if (image.getbbox() or (0, 0, 0, 0))[1::2] != (0, image.height):
+        check_last_rows(np.asarray(image)[:: -1 if image.format == "BMP" else 1])  # BMP is stored bottom up
 
 
 @contextmanager

@@ -30,10 +30,10 @@ def _misread_kind(image: Any) -> str | None:
     tags = image.tag_v2
     bits, numbers = max(tags.get(_Tag.BitsPerSample, (1,))), max(tags.get(_Tag.SampleFormat, (_UNSIGNED,)))
     planar = tags.get(_Tag.PlanarConfiguration) == _SEPARATE_PLANES and len(image.getbands()) > 1
-    if tags.get(_Tag.NewSubfileType, 0) & _PREVIEW:
+    if tags.get(_Tag.NewSubfileType, 0) & _PREVIEW and not image.tell():
         return "only a preview on its first page, as in a camera's raw file,"
-    if planar and (bits > 8 or len(image.getbands()) == 2):
-        return f"separate {bits}-bit planes"
+    if planar and (bits > 8 or image.mode in ("LA", "PA", "LAB")):
+        return f"separate {bits}-bit {image.mode} planes"
     if numbers == _SIGNED and bits == 8:
         return "signed 8-bit values"
     if image.mode in ("I", "F") and tags.prefix == b"MM" and tags.get(_Tag.Compression, _UNCOMPRESSED) != _UNCOMPRESSED:

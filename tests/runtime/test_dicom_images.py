@@ -122,6 +122,38 @@ def test_a_look_up_table_is_applied(sequence):
     assert difference(dicom(DEEP_GREY + 10, "MONOCHROME2", **{sequence: [table]}), 255 * (GREY / 255) ** 2) < 0.5
 
 
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+def test_a_look_up_table_may_start_below_zero(syntax):
+    table = item()
+    table.add_new("LUTDescriptor", "SS", [4081, -1024, 16])
+    table.add_new("LUTData", "OW", np.rint(65535 * np.linspace(0, 1, 4081) ** 2).astype("<u2").tobytes())
+    content = dicom(DEEP_GREY, "MONOCHROME2", syntax, RescaleIntercept=-1024, VOILUTSequence=[table])
+    assert difference(content, 255 * (GREY / 255) ** 2) < 0.5
+
+
+@pytest.mark.parametrize("kind", ["Shared", "PerFrame"])
+def test_an_enhanced_image_s_rescale_and_window_are_applied(kind):
+    rescale, window = {"RescaleSlope": 2, "RescaleIntercept": -1000}, {"WindowCenter": 3000, "WindowWidth": 3000}
+    group = item(PixelValueTransformationSequence=[item(**rescale)], FrameVOILUTSequence=[item(**window)])
+    content = dicom(DEEP_GREY, "MONOCHROME2", **{f"{kind}FunctionalGroupsSequence": [group]})
+    assert difference(content, read_pixels(dicom(DEEP_GREY, "MONOCHROME2", **rescale, **window))) == 0
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("i2", -32768), ("i2", -2000), ("u2", 65535)])
+def test_padding_is_black_and_does_not_flatten_the_picture(dtype, fill):
+    padded = np.pad(DEEP_GREY.astype(dtype), 4, constant_values=fill)
+    assert difference(dicom(padded, "MONOCHROME2", PixelPaddingValue=fill % 2**16), np.pad(GREY, 4)) == 0
+
+
+def test_bits_that_are_stored_high_in_their_word_are_refused():
+    with pytest.raises(xcad.ImageError, match="12 bits up to bit 15"):
+        xcad.load_image(dicom(DEEP_GREY << 4, "MONOCHROME2", BitsStored=12, HighBit=15))
+
+
+def test_colour_of_under_eight_bits_keeps_its_brightness():
+    assert difference(dicom(COLOUR >> 2, BitsStored=6), COLOUR) < 2
+
+
 def test_eight_bit_grey_keeps_its_levels():
     assert difference(dicom(GREY // 2 + 30, "MONOCHROME2"), GREY // 2 + 30) == 0
 
@@ -140,6 +172,7 @@ def test_a_colour_profile_is_applied_from_the_header_or_the_jpeg():
     swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
     stored = COLOUR[..., ::-1].copy()
     assert difference(dicom(stored, ICCProfile=swapped), COLOUR) < 1
+    assert difference(dicom(stored, OpticalPathSequence=[item(ICCProfile=swapped)]), COLOUR) < 1
     stream = jpeg(stored, icc_profile=swapped, subsampling=1)
     assert difference(dicom(stored, "YBR_FULL_422", uid.JPEGBaseline8Bit, stream), COLOUR) < 1.5
 

@@ -97,6 +97,12 @@ def test_deep_grey_of_any_type_is_stretched_over_its_range(kind):
     assert np.array_equal(xcad.load_image(encoded((300 + 2 * ramp).astype(kind), "TIFF"))[..., 0], ramp)
 
 
+def test_deep_grey_with_alpha_is_stretched_too():
+    ramp = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    content = pytest.importorskip("imagecodecs").png_encode(np.dstack([30000 + 8 * ramp, np.full_like(ramp, 65535)]))
+    assert np.array_equal(xcad.load_image(bytes(content))[..., 0], ramp)
+
+
 def test_grey_that_is_not_a_number_is_refused():
     assert code_of(encoded(np.array([[0, 1, np.nan]], np.float32), "TIFF")) == "damaged_image"
 

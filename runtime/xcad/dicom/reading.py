@@ -26,7 +26,8 @@ def decode_dicom(file: IO[bytes], min_side: int | None) -> Image.Image:
     _check(dicom)
     frame, space, profile = decode_frame(dicom, min_side)
     image = Image.fromarray(_displayed(frame, space, dicom))
-    image.info["icc_profile"] = dicom.header.get("ICCProfile") or profile
+    places = [dicom.header, *(dicom.header.get("OpticalPathSequence") or ())]
+    image.info["icc_profile"] = next(filter(None, (place.get("ICCProfile") for place in places)), profile)
     return image
 
 
@@ -44,6 +45,8 @@ def _check(dicom: DicomFile) -> None:
         raise ImageError(f"the DICOM file has {frames} frames: export the one to diagnose")
     if header.BitsAllocated not in (8, 16) or header.BitsStored > header.BitsAllocated:
         raise ImageError(f"DICOM with {header.BitsStored} of {header.BitsAllocated} bits is not read: use 8 or 16")
+    if header.BitsStored <= (header.get("HighBit") or 0) < header.BitsAllocated:
+        raise ImageError(f"DICOM with {header.BitsStored} bits up to bit {header.HighBit} is not read: export it anew")
 
 
 def _is_own_output(header: Dataset) -> bool:
@@ -61,7 +64,11 @@ def _displayed(frame: NDArray[Any], space: str, dicom: DicomFile) -> NDArray[Any
         palette = apply_color_lut(np.arange(2**header.BitsStored, dtype=frame.dtype), header)[:, :3]
         return np.asarray((palette if palette.itemsize == 1 else to_eight_bits(palette))[frame])
     if frame.shape[2:] == (3,) and frame.dtype.kind == "u" and space == "RGB":
-        return frame if frame.itemsize == 1 else to_eight_bits(frame.astype(np.uint16, copy=False))
+        return (
+            frame
+            if frame.itemsize == 1 and header.BitsStored >= 8
+            else to_eight_bits(frame.astype(np.uint16, copy=False))
+        )
     if frame.shape[2:] == (3,) and frame.dtype == np.uint8 and space in ("YBR_FULL", "YBR_FULL_422"):
         return cv2.cvtColor(frame[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
     kind = f"{space} with {header.SamplesPerPixel} samples of {frame.dtype.name}"
