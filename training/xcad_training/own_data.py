@@ -1,25 +1,20 @@
 """A user's own images: listed in a CSV file, or sorted into a folder for each class. Needs no torch."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from xcad.batch import passed_over
 from xcad.bundle import file_sha256
 from xcad.errors import DataError
 from xcad.log import logger
+from xcad_training.own_files import Rows, files_in, find_listed
 from xcad_training.samples import Sample
 from xcad_training.splitting import NOTHING_KNOWN, KnownSplits, deal
-from xcad_training.tables import DELIMITERS, read_table
+from xcad_training.tables import read_table
 
 LABELS = "labels.csv"
 
-_Rows = list[dict[str, str]]
-
 _DIGEST_LENGTH = 16
-_MAX_NAMED = 5
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -52,17 +47,10 @@ def read_own(path: Path, name: str, unsplit: str | None, known: KnownSplits = NO
     return [replace(sample, split=splits[sample.lesion]) for sample in samples]
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.rglob("*")):
-        parts = path.relative_to(folder).parts
-        if path.is_file() and not any(passed_over(str(folder / part)) for part in parts):
-            yield path
-
-
 def _from_folders(folder: Path, name: str) -> list[Sample]:
     """CLASS/PATIENT/image, or CLASS/image where every image is of another patient."""
     samples, loose = [], 0
-    for path in _files(folder):
+    for path in files_in(folder):
         label, *rest = (relative := path.relative_to(folder)).parts
         if rest:
             loose += len(rest) == 1
@@ -80,7 +68,7 @@ def _from_folders(folder: Path, name: str) -> list[Sample]:
 
 def _from_table(path: Path, name: str, needs_patients: bool) -> list[Sample]:
     rows = read_table(path, ("image", "label"), None, _ALIASES)
-    files = _find_all(path, rows)
+    files = find_listed(path, rows)
     if needs_patients:
         _warn_of_overlooked_columns(path, rows)
     samples, owners = dict[Path, Sample](), dict[str, str]()
@@ -102,7 +90,7 @@ def _from_table(path: Path, name: str, needs_patients: bool) -> list[Sample]:
     return sorted(samples.values(), key=lambda sample: sample.image)
 
 
-def _warn_of_overlooked_columns(path: Path, rows: _Rows) -> None:
+def _warn_of_overlooked_columns(path: Path, rows: Rows) -> None:
     others = [column for column in rows[0] if column not in _ALIASES.values()]
     if "lesion" in rows[0] and "patient" not in rows[0]:
         hint = f" If one of {', '.join(others)} names the patient, head it `patient`." if others else ""
@@ -114,49 +102,3 @@ def _warn_of_overlooked_columns(path: Path, rows: _Rows) -> None:
             logger.warning(
                 "Warning: %s: xcad makes its own split. To use the column %s, head it `split`.", path, column
             )
-
-
-def _find_all(table: Path, rows: _Rows) -> list[Path]:
-    """Each row's file."""
-    files: dict[str, set[Path]] = defaultdict(set)
-    for file in _files(table.parent):
-        for key in (file.relative_to(table.parent).as_posix(), file.name, file.stem):
-            files[key.casefold()].add(file)
-    found = [_candidates(table, row["image"], files) for row in rows]
-    if faulty := [(row["image"], each) for row, each in zip(rows, found, strict=True) if len(each) != 1]:
-        (image, several), *more = faulty
-        message = f"{table} lists {image}, which is not one file in {table.parent}"
-        if several:
-            message += f"; it could be {' or '.join(str(file.relative_to(table.parent)) for file in several[:2])}"
-        if more:
-            message += (
-                f". The same goes for {len(more)} more, such as {', '.join(name for name, _ in more[:_MAX_NAMED])}"
-            )
-        raise DataError(message)
-    listed = [file for (file,) in found]
-    _check_quotes(table, rows, files, set(listed))
-    return listed
-
-
-def _candidates(table: Path, image: str, files: Mapping[str, set[Path]]) -> list[Path]:
-    if (exact := table.parent / _as_path(image)).is_file():
-        return [exact]
-    return sorted(files.get(_as_path(image).casefold(), ()))
-
-
-def _as_path(image: str) -> str:
-    return image.replace("\\", "/").removeprefix("./")
-
-
-def _check_quotes(table: Path, rows: _Rows, files: Mapping[str, set[Path]], listed: set[Path]) -> None:
-    """A stray quote makes one cell of the rows after it. Unlike a note, that cell names images which no row lists."""
-    labels = {row["label"].casefold() for row in rows}
-    for row in rows:
-        for cell in row.values():
-            pieces = [piece.strip(' "') for piece in re.split(f"[{DELIMITERS}\n]", cell)]
-            if len(pieces) < 3 or (len(pieces) < len(row) and labels.isdisjoint(map(str.casefold, pieces))):
-                continue
-            for piece in pieces:
-                written_alike = ("." in piece) == ("." in row["image"])  # a note's "2" is not the file 2.jpg
-                if written_alike and not listed.issuperset(files.get(_as_path(piece).casefold(), ())):
-                    raise DataError(f'{table}: a stray " in the row of {row["image"]} hides the row of {piece}')
