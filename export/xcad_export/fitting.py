@@ -1,6 +1,5 @@
 """What a bundle learns by being run: the flag's threshold, and the known answer."""
 
-import math
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from xcad.log import logger
 from xcad.preprocessing import Pixels
 from xcad_export.parity import leaf_scores, run_on_cpu
 from xcad_training.model import Model
+from xcad_training.preflight import cancers_to_flag
 
 _DRAWINGS, _MAX_DRAWN, _NOISY_COPIES = 12, 48, 3
 _CLEAR_LEAD = 0.05  # six of fp16's steps, for a logit near 10
@@ -29,7 +29,7 @@ def fit_threshold(scores: NDArray[np.float64], malignant: NDArray[np.bool_], sen
     if not malignant.any():
         raise DataError("the validation split has no malignant image to set the flag's threshold by")
     descending = np.sort(scores[malignant])[::-1]
-    last_flagged = descending[math.ceil(round(sensitivity * len(descending), 9)) - 1]
+    last_flagged = descending[cancers_to_flag(len(descending), sensitivity) - 1]
     return float(f"{last_flagged * (1 - 1e-4):.5g}")  # just under it, so that rounding can't unflag that image
 
 

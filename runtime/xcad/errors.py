@@ -37,4 +37,4 @@ class DataError(XcadError):
 
 
 def own_output() -> ImageError:
-    return ImageError("this is an explanation that xcad wrote, not a photograph", "own_output")
+    return ImageError("this is a result that xcad wrote, not a photograph", "own_output")

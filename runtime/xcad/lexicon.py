@@ -34,6 +34,11 @@ class Lexicon:
         return {(subject, value) for subject, value, phrase in self._spaced if phrase in text}
 
 
+def split_template(template: str) -> list[str]:
+    """Its fixed texts, with a slot's name between each two."""
+    return re.split(r"\{(.*?)\}", template)
+
+
 def split_words(text: str) -> list[str]:
     return re.findall(r"[\w'-]+|\S", text)
 

@@ -1,10 +1,9 @@
 """A sentence's words, spaced as its lexicon wrote them: words alone can't tell "0.5" from "0. 5"."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
-from xcad.lexicon import Lexicon, join_words, split_words
+from xcad.lexicon import Lexicon, join_words, split_template, split_words
 
 _Words = tuple[str, ...]
 _Slot = dict[_Words, str]  # each phrase's text, by its words
@@ -16,7 +15,7 @@ def writer_for(lexicon: Lexicon) -> Callable[[_Words], str]:
     phrases = {name: [text for each in values.values() for text in each] for name, values in lexicon.subjects.items()}
     slots = {name: _slot(texts) for name, texts in {**lexicon.wordings, **phrases}.items()}
     templates = [
-        [slots[part] if index % 2 else _slot([part]) for index, part in enumerate(re.split(r"\{(.*?)\}", template))]
+        [slots[part] if index % 2 else _slot([part]) for index, part in enumerate(split_template(template))]
         for template in lexicon.templates
     ]
     return lru_cache(_REMEMBERED)(partial(_write, templates))

@@ -1,12 +1,11 @@
 """The sentences that a lexicon allows: as a source of training text, and as the decoder's masks."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from xcad.errors import DataError
-from xcad.lexicon import BOUNDARY, DIAGNOSIS, Lexicon, split_words
+from xcad.lexicon import BOUNDARY, DIAGNOSIS, Lexicon, split_template, split_words
 from xcad.taxonomy import Taxonomy
 from xcad_training.automaton import Automaton, Phrase, Template
 
@@ -40,7 +39,7 @@ class Grammar:
 
     def _parse(self, lexicon: Lexicon, template: str) -> Template:
         slots = []
-        for index, part in enumerate(re.split(r"\{(.*?)\}", template)):
+        for index, part in enumerate(split_template(template)):
             if index % 2 and part in lexicon.subjects:
                 texts = [(text, value) for value, phrases in lexicon.subjects[part].items() for text in phrases]
                 slots.append([Phrase(self._encode(text), self.facts.index((part, value))) for text, value in texts])
@@ -62,7 +61,7 @@ def _check(lexicon: Lexicon, taxonomy: Taxonomy) -> None:
     if not lexicon.templates or not lexicon.attributes or DIAGNOSIS in lexicon.attributes:
         raise DataError(f"the lexicon needs a template and an attribute, and no attribute named {DIAGNOSIS}")
     for template in lexicon.templates:
-        named = sorted(slot for slot in re.findall(r"\{(.*?)\}", template) if slot not in lexicon.wordings)
+        named = sorted(slot for slot in split_template(template)[1::2] if slot not in lexicon.wordings)
         if named != sorted(lexicon.subjects):
             raise DataError(f"the template {template!r} must name each of {', '.join(lexicon.subjects)} once")
     stated = [
@@ -70,7 +69,10 @@ def _check(lexicon: Lexicon, taxonomy: Taxonomy) -> None:
         for subject, values in lexicon.subjects.items()
         for value, phrases in values.items()
     ]
-    neutral = [*lexicon.wordings.items(), ("templates", [re.sub(r"\{.*?\}", "_", text) for text in lexicon.templates])]
+    neutral = [
+        *lexicon.wordings.items(),
+        ("templates", ["_".join(split_template(text)[::2]) for text in lexicon.templates]),
+    ]
     for name, phrases, facts in stated + [(name, phrases, set()) for name, phrases in neutral]:
         if not phrases or not all(map(split_words, phrases)):
             raise DataError(f"the lexicon has no phrase, or an empty one, for {name}")

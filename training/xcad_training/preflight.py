@@ -16,7 +16,7 @@ from xcad_training.recipe import Recipe
 from xcad_training.samples import LEARNING_SPLITS, SPLITS, Sample
 from xcad_training.splitting import KnownSplits
 
-_FEW_MALIGNANT = 20  # with fewer, even the lowest of their scores misses more than 5% of new cancers
+_FEW_MALIGNANT = 20  # with fewer, even the lowest of their scores misses 5% or more of new cancers, on average
 _FEW_IMAGES = 30  # with fewer, the suitability limits widen fast
 
 
@@ -49,10 +49,14 @@ def describe_run(recipe: Recipe, samples: Sequence[Sample]) -> None:
     warn_of_small_validation(in_split(samples, "val"), taxonomy, recipe.sensitivity)
 
 
+def cancers_to_flag(count: int, sensitivity: float) -> int:
+    return math.ceil(round(sensitivity * count, 9))
+
+
 def warn_of_small_validation(validation: Sequence[Sample], taxonomy: Taxonomy, sensitivity: float) -> None:
     malignant = int(taxonomy.malignant[leaf_labels(validation, taxonomy)].sum())
     if 0 < malignant < _FEW_MALIGNANT:
-        expected = math.ceil(round(sensitivity * malignant, 9)) / (malignant + 1)  # the mean of that order statistic
+        expected = cancers_to_flag(malignant, sensitivity) / (malignant + 1)  # the mean of that order statistic
         logger.warning(
             "Warning: the flag's threshold rests on too few malignant validation images: %d. Expect it to flag about "
             "%.0f%% of new cancers, and perhaps far fewer.",

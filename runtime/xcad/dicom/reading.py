@@ -15,7 +15,7 @@ from xcad.dicom import MAKER, SERIES_MARK
 from xcad.dicom.file import DicomFile
 from xcad.dicom.frames import decode_frame
 from xcad.dicom.greyscale import to_grey
-from xcad.errors import ImageError
+from xcad.errors import ImageError, own_output
 from xcad.images import check_pixels
 
 _REQUIRED = ("Rows", "Columns", "SamplesPerPixel", "PhotometricInterpretation", "BitsAllocated", "BitsStored")
@@ -34,7 +34,7 @@ def decode_dicom(file: IO[bytes], min_side: int | None) -> Image.Image:
 def _check(dicom: DicomFile) -> None:
     header = dicom.header
     if _is_own_output(header):
-        raise ImageError("this is a result that xcad wrote, not a photograph", "own_output")
+        raise own_output()
     if not dicom.has_pixels:
         message = "the DICOM file has no pixel data: it is a report, a directory or the like, or it is truncated"
         raise ImageError(message, "not_an_image")
