@@ -155,6 +155,8 @@ def _by_pillow(source: IO[bytes] | Image.Image, min_side: int | None) -> Image.I
         check_ending(image.fp, image.format)
         if is_deep_colour(image):
             return decode_deep_colour(image.fp, image)
+        if image.format == "BMP":
+            _check_bmp_depth(image)
         if image.format in ("BMP", "TIFF"):
             # Loading the caller's image would let it pass unchecked the next time.
             _check_rows(Image.open(image.fp) if image is source and not image.tell() else image)
@@ -163,9 +165,21 @@ def _by_pillow(source: IO[bytes] | Image.Image, min_side: int | None) -> Image.I
     if image is source:  # the caller's, so not ours to turn
         return ImageOps.exif_transpose(image)
     if min_side is not None:
-        image.draft(None, (min_side, min_side))
+        reduce_decoding(image, min_side)
     ImageOps.exif_transpose(image, in_place=True)
     return image
+
+
+def reduce_decoding(image: Image.Image, min_side: int) -> None:
+    """Only a lossy JPEG can be decoded at a reduced size, and Pillow would try with a lossless one."""
+    if getattr(image, "quantization", None):
+        image.draft(None, (min_side, min_side))
+
+
+def _check_bmp_depth(image: Any) -> None:
+    """Pillow takes any BMP whose palette is black and white for one with a bit to a pixel."""
+    if image.mode == "1" and image.tile[0][3][1] != (image.width + 31) // 32 * 4:
+        raise ImageError("a black and white BMP with more than a bit to a pixel can't be read: save it as PNG")
 
 
 def _check_rows(image: Image.Image) -> None:

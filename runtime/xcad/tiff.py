@@ -34,6 +34,8 @@ def _misread_kind(image: Any) -> str | None:
         return "only a preview on its first page, as in a camera's raw file,"
     if planar and (bits > 8 or image.mode in ("LA", "PA", "LAB")):
         return f"separate {bits}-bit {image.mode} planes"
+    if image.mode in ("P", "PA") and max(tags[_Tag.ColorMap]) < 256:
+        return "an 8-bit colour map"
     if numbers == _SIGNED and bits == 8:
         return "signed 8-bit values"
     if image.mode in ("I", "F") and tags.prefix == b"MM" and tags.get(_Tag.Compression, _UNCOMPRESSED) != _UNCOMPRESSED:

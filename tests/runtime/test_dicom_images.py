@@ -167,6 +167,31 @@ def test_a_palette_is_applied():
     assert difference(dicom(np.asarray(indexed), "PALETTE COLOR", **tables), np.asarray(indexed.convert("RGB"))) == 0
 
 
+def test_an_8_bit_palette_that_would_wrap_round_is_refused():
+    tables = {}
+    for channel in ("Red", "Green", "Blue"):
+        tables[f"{channel}PaletteColorLookupTableDescriptor"] = [4096, 0, 8]
+        tables[f"{channel}PaletteColorLookupTableData"] = np.arange(256, dtype="u1").repeat(16).tobytes()
+    with pytest.raises(xcad.ImageError, match="more than 256 colours"):
+        xcad.load_image(dicom(DEEP_GREY, "PALETTE COLOR", BitsStored=12, **tables))
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (uid.ExplicitVRLittleEndian, np.ndarray.tobytes),
+        (uid.JPEGLosslessSV1, lambda values: lossless_jpeg(values, 16)),
+        (uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+        (uid.JPEG2000Lossless, jpeg_2000),
+    ],
+)
+def test_an_overlay_above_the_stored_bits_is_left_out(syntax, encode):
+    marked = DEEP_GREY.copy()
+    marked[10:20, 10:50] |= 0x8000
+    content = dicom(marked, "MONOCHROME2", syntax, encode(marked), BitsStored=12)
+    assert np.array_equal(xcad.load_image(content)[..., 0], GREY)
+
+
 def test_a_colour_profile_is_applied_from_the_header_or_the_jpeg():
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")

@@ -295,3 +295,18 @@ def test_a_corrupt_file_gives_a_picture_or_an_image_error(format, position, valu
     except xcad.ImageError:
         return
     assert (loaded.dtype, loaded.ndim, loaded.shape[2]) == (np.uint8, 3, 3)
+
+
+def test_a_black_and_white_bmp_is_read_with_one_bit_and_refused_with_eight():
+    inside = SMALL[..., 0] < 150
+    assert np.array_equal(xcad.load_image(encoded(inside, "BMP"))[..., 0], 255 * inside)
+    indexed = Image.fromarray(inside.astype(np.uint8))
+    indexed.putpalette([0, 0, 0, 255, 255, 255])
+    with pytest.raises(xcad.ImageError, match="black and white BMP"):
+        xcad.load_image(encoded(indexed, "BMP"))
+
+
+def test_a_large_lossless_jpeg_is_diagnosed_as_its_pixels_are(diagnoser):
+    imagecodecs, large = pytest.importorskip("imagecodecs"), draw_lesion(size=(1400, 1000))[0]
+    content = imagecodecs.jpeg8_encode(large, lossless=True, colorspace="RGB", outcolorspace="RGB")
+    assert diagnoser.diagnose(bytes(content)).probabilities == diagnoser.diagnose(large, channels="rgb").probabilities

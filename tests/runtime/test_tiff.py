@@ -64,3 +64,14 @@ def test_grey_whose_zero_is_white_is_inverted(dtype):
 def test_a_raw_file_s_preview_is_not_taken_for_its_picture():
     with pytest.raises(xcad.ImageError, match="only a preview"):
         xcad.load_image(written("rgb", "u1", subfiletype=1))
+
+
+def test_a_colour_map_is_read_with_16_bits_and_refused_with_8():
+    def mapped(scale):
+        colours = np.tile(np.arange(256, dtype="u2") * scale, (3, 1))
+        tifffile.imwrite(file := io.BytesIO(), GREY, colormap=colours)
+        return file.getvalue()
+
+    assert is_right(xcad.load_image(mapped(257)), "grey")
+    with pytest.raises(xcad.ImageError, match="8-bit colour map"):
+        xcad.load_image(mapped(1))

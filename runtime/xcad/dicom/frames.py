@@ -15,10 +15,11 @@ from pydicom.pixels.utils import as_pixel_options
 
 from xcad.dicom.file import DicomFile
 from xcad.errors import ImageError
-from xcad.images import check_last_rows, truncated
+from xcad.images import check_last_rows, reduce_decoding, truncated
 
 _START_OF_FRAME = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 _START_OF_JPEG_2000 = b"\xff\x4f\xff\x51"
+_LOSSLESS = (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.HTJ2KLossless)
 _ADOBE_RGB_MARKER = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"
 
 
@@ -29,6 +30,14 @@ class Frame(NamedTuple):
 
 
 def decode_frame(dicom: DicomFile, min_side: int | None) -> Frame:
+    frame = _decode(dicom, min_side)
+    if dicom.syntax in _LOSSLESS and frame.values.ndim == 2 and frame.values.dtype == np.uint16:
+        # As in uncompressed grey, the bits above the stored ones may hold an overlay.
+        return frame._replace(values=frame.values & np.uint16(2**dicom.header.BitsStored - 1))
+    return frame
+
+
+def _decode(dicom: DicomFile, min_side: int | None) -> Frame:
     header, syntax = dicom.header, dicom.syntax
     space = header.PhotometricInterpretation
     if not syntax.is_encapsulated:
@@ -64,7 +73,7 @@ def _ordinary_jpeg(stream: bytes, space: str, min_side: int | None) -> Frame:
         # Unmarked, libjpeg takes the stream for YBR. Its own JFIF or Adobe marker still wins over this one.
         image = Image.open(io.BytesIO(stream[:2] + _ADOBE_RGB_MARKER + stream[2:]), formats=["JPEG"])
     if min_side is not None and space != "PALETTE COLOR":
-        image.draft(None, (min_side, min_side))
+        reduce_decoding(image, min_side)
     return Frame(np.asarray(image), "RGB" if image.mode == "RGB" else space, image.info.get("icc_profile"))
 
 

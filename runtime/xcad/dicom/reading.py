@@ -62,6 +62,8 @@ def _displayed(frame: NDArray[Any], space: str, dicom: DicomFile) -> NDArray[Any
         header.file_meta = FileMetaDataset()
         header.file_meta.TransferSyntaxUID = dicom.syntax  # for the palette's byte order
         palette = apply_color_lut(np.arange(2**header.BitsStored, dtype=frame.dtype), header)[:, :3]
+        if palette.itemsize == 1 and not 0 < header.RedPaletteColorLookupTableDescriptor[0] <= 256:  # pydicom wraps
+            raise ImageError("DICOM with an 8-bit palette of more than 256 colours is not read: export it as RGB")
         return np.asarray((palette if palette.itemsize == 1 else to_eight_bits(palette))[frame])
     if frame.shape[2:] == (3,) and frame.dtype.kind == "u" and space == "RGB":
         return (
