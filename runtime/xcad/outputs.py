@@ -51,8 +51,7 @@ class OutputFolder:
     def render(self, result: Result, path: str, content: bytes, time: datetime) -> Outputs:
         """The files for a diagnosed image, whose own file holds `content`."""
         digest, photograph = hashlib.sha256(content).hexdigest(), read_pixels(content, min_side=DECODE_SIDE)
-        picture = explanation(result, photograph, path)
-        files = {"png": encode_png(picture, digest)}
+        files = {"png": encode_png(explanation(result, photograph, path), digest)}
         if self.has_reports:
             from xcad.dicom import patient_id
             from xcad.report import report_html
@@ -67,6 +66,7 @@ class OutputFolder:
         try:
             if not is_dicom(content):
                 return Outputs(digest, files, remark="not a DICOM file, so it gets no DICOM results")
+            picture = explanation(result, photograph, os.path.basename(path))  # a folder may bear a patient's name
             results = dicom_results(Path(path), result, np.asarray(picture), self._bundle)
             if Path(path).read_bytes() != content:  # they would put this diagnosis in another image's study
                 raise XcadError("the file has changed since it was diagnosed")

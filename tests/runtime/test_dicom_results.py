@@ -1,6 +1,7 @@
 import io
 import shutil
 import subprocess
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -140,6 +141,14 @@ def test_names_in_any_character_set_are_carried_over(outputs, character_set, nam
     for output in map(read, outputs(dicom(COLOUR, SpecificCharacterSet=character_set, **text)).values()):
         assert output.PatientName == output.StudyDescription == name
         assert output.OtherPatientIDsSequence[0].IssuerOfPatientID == name
+
+
+@pytest.mark.parametrize(("declared", "stored"), [("ISO_IR 192", b"\xd611"), ("", "Ö1".encode())])
+def test_an_id_that_is_not_in_its_character_set_is_not_changed_quietly(outputs, declared, stored):
+    warnings.simplefilter("ignore")  # as the commands do
+    source = dicom(COLOUR, SpecificCharacterSet=declared, PatientID="???").replace(b"???", stored)
+    with pytest.raises(xcad.XcadError, match="PatientID is not in its SpecificCharacterSet"):
+        outputs(source)
 
 
 def test_odd_values_are_mended_and_identity_is_left_alone(outputs):

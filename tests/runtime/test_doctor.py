@@ -16,6 +16,7 @@ def test_the_shipped_model_gives_its_known_answer(command):
 
 def test_a_wrong_answer_or_a_damaged_file_fails(command, bundle, tmp_path):
     copy = shutil.copytree(bundle.folder, tmp_path / "model")
+    assert f"in {copy}" in command("xcad-doctor", "--model", copy).stdout
     manifest = json.loads((copy / "manifest.json").read_text())
     manifest["known_answers"]["int8"]["findings"][0] += 0.2
     (copy / "manifest.json").write_text(json.dumps(manifest | {"sha256": manifest_sha256(manifest)}))

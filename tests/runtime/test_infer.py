@@ -246,13 +246,14 @@ def test_dicom_results_are_written_for_dicom_inputs_only(command, lesion, lesion
     written = sorted((tmp_path / "out").glob("*.dcm"))
     assert [path.name for path in written] == ["scan.xcad.sc.dcm", "scan.xcad.sr.dcm"]
     assert [pydicom.dcmread(path).PatientID for path in written] == ["P-0017"] * 2
-    assert np.array_equal(pydicom.dcmread(written[0]).pixel_array, Image.open(tmp_path / "out" / "scan.xcad.png"))
     if "html" in ENDINGS:
         assert ">P-0017<" in (tmp_path / "out" / "scan.xcad.html").read_text(encoding="utf-8")
     assert "earlier run" not in done.stderr
     assert (
         "scan.xcad.sr.dcm is from an earlier run" in command("xcad-infer", "scan", "--out", "out", cwd=tmp_path).stderr
     )
+    without_folder = Image.open(tmp_path / "out" / "scan.xcad.png")
+    assert np.array_equal(pydicom.dcmread(written[0]).pixel_array, without_folder)
     (tmp_path / "scan").write_bytes(dicom(lesion, StudyInstanceUID=None))
     done = command("xcad-infer", "scan", "--out", "out", "--dicom", status=1, cwd=tmp_path)
     assert "Diagnosis" in done.stdout and "StudyInstanceUID" in done.stderr

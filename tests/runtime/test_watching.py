@@ -31,13 +31,13 @@ def photograph(seed, format="JPEG"):
 
 
 @contextmanager
-def watching(folder, patience=GIVE_UP):
+def watching(folder, patience=GIVE_UP, **more):
     """Gives a function that waits for the next capture, and the names that have arrived. None may be left over."""
     stop, ready, captures, arrivals = threading.Event(), threading.Event(), queue.SimpleQueue(), []
 
     def watch():
         options = {"on_ready": ready.set, "on_arrival": lambda path: arrivals.append(Path(path).name)}
-        for capture in watch_captures(str(folder), stop=stop, settle=SETTLE, patience=patience, **options):
+        for capture in watch_captures(str(folder), stop=stop, settle=SETTLE, patience=patience, **options, **more):
             captures.put(capture)
 
     thread = threading.Thread(target=watch)
@@ -100,6 +100,70 @@ def test_a_name_that_is_not_utf8_is_a_capture_like_another(tmp_path):
         for seed, name in enumerate([os.fsdecode(b"M\xfcller.jpg"), "next.jpg"]):
             (tmp_path / name).write_bytes(photograph(seed))
             assert Path(next_capture().path).name == name
+
+
+@pytest.mark.parametrize("clear", [shutil.rmtree, lambda folder: folder.rename(folder.with_name("yesterday"))])
+def test_a_folder_that_is_replaced_is_followed(tmp_path, clear):
+    (folder := tmp_path / "today").mkdir()
+    stop = threading.Event()
+    (give_up := threading.Timer(GIVE_UP, stop.set)).start()
+    captures = watch_captures(str(folder), stop=stop, on_ready=lambda: (folder / "0").write_bytes(photograph(0)))
+    try:
+        for seed in (1, 2, 3):
+            assert next(captures).content == photograph(seed - 1)
+            clear(folder)
+            folder.mkdir()
+            shutil.rmtree(tmp_path / "yesterday", ignore_errors=True)
+            (folder / str(seed)).write_bytes(photograph(seed))
+    finally:
+        give_up.cancel()
+        captures.close()
+
+
+def test_a_dicom_file_sent_again_for_another_patient_is_a_capture(tmp_path):
+    from dicom_files import COLOUR, dicom
+
+    with watching(tmp_path) as (next_capture, _):
+        for patient in ("17", "71"):
+            (tmp_path / "sent.part").write_bytes(content := dicom(COLOUR, PatientID=patient))
+            (tmp_path / "sent.part").replace(tmp_path / "IM1")
+            assert next_capture().content == content
+
+
+def test_a_picture_that_takes_the_name_of_a_broken_one_arrives_anew(tmp_path):
+    with watching(tmp_path) as (next_capture, arrivals):
+        (tmp_path / "x").write_bytes(photograph(0)[:3000])
+        time.sleep(PAUSE)
+        for seed, name in enumerate("yx", 1):
+            (tmp_path / name).write_bytes(photograph(seed))
+            assert next_capture().content == photograph(seed)
+    assert arrivals == ["x", "y", "x"]
+
+
+def test_files_that_turn_up_together_come_oldest_first(tmp_path):
+    names, watched, staged = ["IMG_9999", "IMG_0001", "IMG_0002"], tmp_path / "watched", tmp_path / "staged"
+    for folder in (watched, staged):
+        folder.mkdir()
+    for seed, name in enumerate(names):
+        (staged / name).write_bytes(photograph(seed))
+        os.utime(staged / name, (seed, seed))
+    with watching(watched) as (next_capture, arrivals):
+        staged.rename(watched / "visit")
+        assert [Path(next_capture().path).name for _ in names] == arrivals == names
+
+
+def test_a_rename_by_way_of_a_temporary_name_is_no_capture_and_a_removal_is_told(tmp_path):
+    removed = queue.SimpleQueue()
+    with watching(tmp_path, on_removal=removed.put) as (next_capture, arrivals):
+        (tmp_path / "a").write_bytes(photograph(0))
+        next_capture()
+        (tmp_path / "cut").write_bytes(photograph(1)[:3000])
+        for old, new in (("a", "a.tmp"), ("a.tmp", "b")):
+            (tmp_path / old).rename(tmp_path / new)
+            time.sleep(PAUSE)
+        (tmp_path / "cut").unlink()
+        assert Path(removed.get(timeout=GIVE_UP)).name == "cut"
+    assert arrivals == ["a", "cut"]
 
 
 def test_a_folder_that_vanishes_is_an_error(tmp_path):

@@ -72,13 +72,12 @@ def _check_model(model: str, request: Request) -> dict[str, Any]:
         for name in bundle.manifest["files"]:
             bundle.file(name)
     except BundleError as error:
-        return {"model": {"name": model, "version": None, "sha256": None, "reason": str(error)}, "backends": []}
+        unknown = dict.fromkeys(("version", "sha256", "folder"))
+        return {"model": {"name": model, **unknown, "reason": str(error)}, "backends": []}
     plain = Request(precision=request.precision, threads=request.threads)
     requests = [replace(request if name == "tensorrt" else plain, backend=name) for name in plain.candidates()]
-    return {
-        "model": {"name": bundle.name, "version": bundle.version, "sha256": bundle.sha256, "reason": None},
-        "backends": [_check_backend(bundle, each) for each in requests],
-    }
+    found = {"name": bundle.name, "version": bundle.version, "sha256": bundle.sha256, "folder": str(bundle.folder)}
+    return {"model": {**found, "reason": None}, "backends": [_check_backend(bundle, each) for each in requests]}
 
 
 def _check_backend(bundle: Bundle, request: Request) -> dict[str, Any]:
@@ -102,7 +101,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"xcad      {report['xcad_version']}"
     yield from (f"{key:<9} {value or 'none'}" for key, value in report["machine"].items())
     yield "packages  " + ", ".join(f"{name} {version}" for name, version in report["packages"].items())
-    yield f"model     {model['reason']}" if model["reason"] else "model     {name} {version}, {sha256}".format(**model)
+    yield "model     " + (model["reason"] or "{name} {version}, {sha256}, in {folder}".format(**model))
     yield f"cache     {cache['engines']} engines, {cache['bytes'] / 2**20:.0f} MiB, in {cache['folder']}"
     yield from (f"clash     {clash}" for clash in report["clashes"])
     for backend in report["backends"]:

@@ -46,9 +46,14 @@ def run_watch(folders: Sequence[str], examine: Examine, recorder: Recorder) -> N
         recorder.show_notices()
         complain(f"Watching {', '.join(folders)} for new captures. Ctrl-C stops.")
 
-    roots = {Path(os.path.realpath(folder)): folder for folder in folders}
+    roots: dict[Path, str] = {}
+
+    def note_roots(_: str) -> None:
+        """At each arrival, since a link may have been pointed at another folder."""
+        roots.update((Path(os.path.realpath(folder)), folder) for folder in folders)
+
     try:
-        with closing(watch_captures(*folders, on_ready=announce)) as captures:
+        with closing(watch_captures(*folders, on_ready=announce, on_arrival=note_roots)) as captures:
             for path, content, error in captures:
                 if recorder.spreadsheet is not None and same_file(path, recorder.spreadsheet.path):
                     continue

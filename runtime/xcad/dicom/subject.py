@@ -6,6 +6,7 @@ from pydicom import DataElement, Dataset, config
 from pydicom.datadict import keyword_for_tag
 from pydicom.valuerep import validate_value
 
+from xcad.dicom import IDENTIFYING
 from xcad.errors import XcadError
 
 _REFERENCES = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
@@ -14,6 +15,7 @@ _ALWAYS_PRESENT = (
     *("StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName"),
 )
 _PATIENT_GROUP = 0x0010
+_UTF_8_AS_LATIN_1 = re.compile("[\xc2-\xf4][\x80-\xbf]")
 _OTHER_CARRIED = {
     *_ALWAYS_PRESENT,
     *("StudyDescription", "IssuerOfAccessionNumberSequence", "ProcedureCodeSequence", "PhysiciansOfRecord"),
@@ -42,9 +44,18 @@ def patient_and_study(header: Dataset) -> Dataset:
     for element in subject.iterall():  # this also decodes nested text, which is then written as UTF-8
         if element.VR in ("AS", "CS", "DA", "TM") and isinstance(element.value, str):
             element.value = _legal(element)
+    _check_character_set(subject, declared=bool(header.get("SpecificCharacterSet")))
     if subject.get("PatientSex") not in ("M", "F", "O"):
         subject.PatientSex = None
     return subject
+
+
+def _check_character_set(subject: Dataset, declared: bool) -> None:
+    """pydicom replaces what it can't decode, and takes undeclared UTF-8 for Latin-1."""
+    for keyword in IDENTIFYING:
+        text = str(subject.get(keyword) or "")
+        if (not declared and _UTF_8_AS_LATIN_1.search(text)) or "\N{REPLACEMENT CHARACTER}" in text:
+            raise XcadError(f"the source's {keyword} is not in its SpecificCharacterSet, so it can't be copied exactly")
 
 
 def _uid(header: Dataset, keyword: str) -> str:

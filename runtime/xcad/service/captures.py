@@ -32,7 +32,7 @@ class Captures:
     """The watching thread replaces the state whole, so readers need no lock."""
 
     def __init__(self, folder: str) -> None:
-        self._folder, self._state = os.path.realpath(folder), _State()
+        self._folder, self._state = folder, _State()
 
     @contextmanager
     def watching(self, on_end: Callable[[], object]) -> Iterator[None]:
@@ -51,12 +51,21 @@ class Captures:
             raise XcadError("the folder in --watch is gone, or can't be watched") from error
 
     def _watch(self, ready: threading.Event, stop: threading.Event) -> None:
-        for capture in watch_captures(self._folder, stop=stop, on_ready=ready.set, on_arrival=self._arrive):
+        for capture in watch_captures(
+            self._folder, stop=stop, on_ready=ready.set, on_arrival=self._arrive, on_removal=self._forget
+        ):
             if capture.path == self._state.path:  # an earlier file that finishes late is no longer the newest
                 self._state = _State(capture.path, capture)
 
     def _arrive(self, path: str) -> None:
         self._state = _State(path)
+
+    def _forget(self, path: str) -> None:
+        if path == self._state.path:
+            self._state = _State()
+
+    def _name(self, path: str) -> str:
+        return os.path.relpath(path, os.path.realpath(self._folder))
 
     async def news(self, seen: str | None) -> dict[str, str | None]:
         """The state, as soon as it isn't the one `seen`; otherwise after a while, as a sign of life."""
@@ -66,7 +75,7 @@ class Captures:
         return {
             "id": state.id,
             "stage": "none" if state.path is None else "arriving" if state.capture is None else "finished",
-            "name": state.path and visible(os.path.relpath(state.path, self._folder)),
+            "name": state.path and visible(self._name(state.path)),
             "time": f"{state.time:%Y-%m-%d %H:%M:%S}",
         }
 
@@ -78,4 +87,4 @@ class Captures:
         if error is not None:
             raise type(error)(str(error), error.code)
         assert content is not None
-        return Upload(content, os.path.relpath(path, self._folder))
+        return Upload(content, self._name(path))

@@ -1,0 +1,96 @@
+"""Which files in a watched folder are new captures, and when each is whole."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from xcad.dicom import identity
+from xcad.errors import ImageError, XcadError
+from xcad.files import Stamp, first_bytes, stamp_of
+from xcad.images import read_pixels
+
+_TEMPORARY = (".tmp", "_exiftool_tmp", ".part", ".partial", ".crdownload", ".filepart")  # renamed once they are whole
+_UNFILLED = bytes(256)  # the end of a file that was given its full length first, and its pixels later
+_START_BYTES = 2**17  # past the metadata, which two pictures from one camera may share
+
+OnPath = Callable[[str], object]
+
+
+class Capture(NamedTuple):
+    """Use `content`, not the file, which the camera may overwrite at any moment. It is None if there is an `error`."""
+
+    path: str
+    content: bytes | None
+    error: XcadError | None
+
+
+@dataclass
+class _Arrival:
+    stamp: Stamp
+    since: float
+    start: bytes | None = None  # what it began with, if it was looked at with this stamp and didn't seem whole
+
+
+class Arrivals:
+    """Which files have been dealt with, and which are still being written."""
+
+    def __init__(self, old: list[str], on_arrival: OnPath, on_removal: OnPath, settle: float, patience: float) -> None:
+        self._on_arrival, self._on_removal, self._settle, self._patience = on_arrival, on_removal, settle, patience
+        self._done: dict[str, tuple[Stamp | None, bytes | None]] = {path: (stamp_of(path), None) for path in old}
+        self._arriving: dict[str, _Arrival] = {}
+
+    def notice(self, paths: Iterable[str]) -> None:
+        stamps = {path: stamp_of(path) for path in paths}
+        removed = tuple(path + os.sep for path, stamp in stamps.items() if stamp is None)  # files, or whole folders
+        left = [path for path in self._done if (path + os.sep).startswith(removed)] if removed else []
+        gone = dict(map(self._done.pop, left))
+        for _, path, stamp in sorted((stamp[-1], path, stamp) for path, stamp in stamps.items() if stamp):  # by age
+            old_stamp, old_picture = self._done.get(path, (None, None))
+            if path in self._arriving or (stamp == old_stamp and old_picture is None):
+                continue
+            if stamp in gone:  # renamed
+                self._done[path] = stamp, gone[stamp]
+            elif path.lower().endswith(_TEMPORARY):
+                continue
+            elif old_picture is not None and _read(path)[1] == old_picture:  # touched, or given metadata
+                self._done[path] = stamp, old_picture
+            else:
+                self._arriving[path] = _Arrival(stamp, time.monotonic())
+                self._on_arrival(path)
+
+    def finished(self) -> Iterator[Capture]:
+        for path, arrival in list(self._arriving.items()):
+            stamp, quiet = stamp_of(path), time.monotonic() - arrival.since
+            if stamp is None:
+                del self._arriving[path]
+                self._on_removal(path)
+            elif stamp != arrival.stamp:
+                self._arriving[path] = _Arrival(stamp, time.monotonic())
+                if arrival.start is not None and first_bytes(path, len(arrival.start)) != arrival.start:
+                    self._on_arrival(path)  # another picture has taken the name of one that was broken off
+            elif quiet >= (self._settle if arrival.start is None else self._patience):
+                capture, picture = _read(path)
+                whole = capture.content is not None and not capture.content.endswith(_UNFILLED)
+                if stamp_of(path) == stamp and (whole or arrival.start is not None):
+                    del self._arriving[path]
+                    self._done[path] = stamp, picture
+                    yield capture
+                else:
+                    arrival.start = first_bytes(path, _START_BYTES).rstrip(b"\0")
+
+
+def _read(path: str) -> tuple[Capture, bytes | None]:
+    """The capture, and a digest of its pixels and of whose they are."""
+    try:
+        pixels = read_pixels(path, min_side=256)  # first, because it refuses what is too large to read
+        content = Path(path).read_bytes()
+        whose = (identity(content) or "").encode()
+        return Capture(path, content, None), hashlib.sha256(pixels.tobytes() + whose).digest()
+    except XcadError as error:
+        return Capture(path, None, error), None
+    except OSError as error:
+        return Capture(path, None, ImageError(f"can't be read: {error.strerror}", "unreadable_file")), None
