@@ -1,6 +1,7 @@
 """What every stage of training shares."""
 
 import math
+import signal
 
 import pytest
 import torch
@@ -49,3 +50,22 @@ class Validated(OneBadStep):
 def test_the_last_round_is_always_validated(rounds, expected, tmp_path):
     (stage := Validated(rounds)).fit(tmp_path / "resume.safetensors")
     assert stage.validated == expected
+
+
+class Signalled(OneBadStep):
+    def __init__(self, number):
+        super().__init__(bad_step=None)
+        self.number = number
+
+    def loss(self, batch):
+        if self.global_step == 3:
+            signal.raise_signal(self.number)
+        return super().loss(batch)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_the_run_as_a_failure_with_a_message(number, tmp_path):
+    usual = signal.getsignal(signal.SIGINT)
+    with pytest.raises(SystemExit, match="no new checkpoint"):
+        Signalled(number).fit(tmp_path / "resume.safetensors")
+    signal.signal(signal.SIGINT, usual)  # Lightning ignores it from then on

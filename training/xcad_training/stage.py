@@ -30,6 +30,7 @@ Batch = tuple[Tensor, ...]
 _WARM_UP = 0.1
 _MAX_GRADIENT_NORM = 5.0
 _READ_LOSS_EVERY = 10  # steps, since reading it waits for a GPU to finish all that is queued
+_STOPPED = "Stopped before the end, so there is no new checkpoint. Run the same command again to resume."
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,12 @@ class Stage(LightningModule):
             enable_model_summary=False,
             num_sanity_val_steps=0,
         )
-        trainer.fit(self, ckpt_path=resume_file if resuming else None)
+        try:
+            trainer.fit(self, ckpt_path=resume_file if resuming else None)
+        except (
+            SystemExit
+        ):  # after SIGTERM, Lightning's status would be 0, and a script would export an older checkpoint
+            sys.exit(_STOPPED if trainer.is_global_zero else 1)
         return trainer.is_global_zero
 
 
