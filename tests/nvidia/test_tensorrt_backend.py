@@ -222,6 +222,18 @@ def test_the_doctor_notices_a_cached_engine_gone_wrong(gpu):
     assert checked.exit_code == 1 and "tensorrt  failed" in checked.stdout
 
 
+def test_export_checks_engines_that_are_already_stored(gpu):
+    assert CliRunner().invoke(export.app, ["engines"]).exit_code == 0
+    gpu.tensorrt._faults["features"] = lambda sound: sound / 2
+    again = CliRunner().invoke(export.app, ["engines"])
+    assert "known-answer" in str(again.exception) and not again.stdout
+
+
+def test_the_doctor_does_not_pass_engines_in_a_precision_that_has_none(gpu, tmp_path):
+    checked = CliRunner().invoke(doctor.app, ["--engines", str(tmp_path), "--precision", "int8"])
+    assert "runs fp16 or fp32, not int8" in str(checked.exception) and not checked.stdout
+
+
 SIMULATED_PROCESS = """
 import sys
 from simulated_cuda import SimulatedGpu

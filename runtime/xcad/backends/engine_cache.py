@@ -82,9 +82,8 @@ def _load_engines(
             continue
         except BackendError as error:
             if not rebuild:
-                raise BackendError(
-                    f"{error}, and rebuilding is forbidden: run xcad-export engines", "no_engine"
-                ) from error
+                remedy = f"run xcad-export engines for {bundle.name}, with --precision {precision} --engines {folder}"
+                raise BackendError(f"{error}, and rebuilding is forbidden: {remedy}", "no_engine") from error
             if not new:
                 logger.warning(
                     "Building TensorRT engines for the %s, once; it can take minutes. Cause: %s",

@@ -74,6 +74,7 @@ def _check_model(model: str, request: Request) -> dict[str, Any]:
     except BundleError as error:
         unknown = dict.fromkeys(("version", "sha256", "folder"))
         return {"model": {"name": model, **unknown, "reason": str(error)}, "backends": []}
+    request.candidates()  # refuses engines in a precision that has none, which would otherwise go unproved
     plain = Request(precision=request.precision, threads=request.threads)
     requests = [replace(request if name == "tensorrt" else plain, backend=name) for name in plain.candidates()]
     found = {"name": bundle.name, "version": bundle.version, "sha256": bundle.sha256, "folder": str(bundle.folder)}
