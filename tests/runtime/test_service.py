@@ -31,7 +31,8 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals"
 
 @pytest.fixture(scope="module")
 def service():
-    with serving(f"--queue={QUEUE}", "--max-upload=2", "--allow-host=Scope.example", token=TOKEN) as started:
+    names = "--allow-host=Scope.example", "--allow-host=desk.example:8000"
+    with serving(f"--queue={QUEUE}", "--max-upload=2", *names, token=TOKEN) as started:
         yield started
         assert started.stop()[1] == "", "no request, good or bad, may leave a line in the log"
 
@@ -129,6 +130,17 @@ def test_a_large_upload_is_refused_before_its_end(service):
     assert refused(service.diagnose(bytes(LIMIT))) == (415, "not_an_image")
 
 
+def test_a_client_that_closes_after_each_request_gets_its_answers(service, jpeg):
+    once, large = {"Connection": "close"}, bytes(16 * LIMIT)  # more than the sockets' buffers take
+    assert refused(service.diagnose(large, headers=once)) == (413, "too_large")
+    assert refused(service.diagnose(iter([large]), headers=once)) == (413, "too_large")
+    assert refused(service.diagnose(large, headers=once | {"Authorization": None})) == (401, "bad_token")
+    assert service.diagnose(jpeg, headers=once).status == 200
+    with socket.create_connection(("127.0.0.1", service.port), PATIENCE) as silent:
+        silent.sendall(b"POST /v1/diagnose HTTP/1.0\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")
+        assert b"bad_token" in silent.makefile("rb").read()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_form_is_not_spooled_to_disk(service, lesion):
     def written():
@@ -164,7 +176,7 @@ def test_pages_elsewhere_are_refused(service):
         assert refused(service.get("/", {"Host": host})) == (403, "foreign_host")
     for origin in ("https://elsewhere.example", "null", "http://127.0.0.1:1"):
         assert refused(service.diagnose(b"x", headers={"Origin": origin})) == (403, "foreign_origin")
-    for host in ("localhost:8000", "[::1]:8000", "scope.EXAMPLE"):
+    for host in ("localhost:8000", "[::1]:8000", "scope.EXAMPLE", "desk.example:8000"):
         assert service.get("/v1/model", {"Host": host, "Origin": f"http://{host}"}).status == 200
 
 
@@ -224,6 +236,13 @@ def test_sigterm_finishes_the_requests_in_hand(jpeg):
         in_hand.send(jpeg)
         assert answer_on(in_hand).json["status"] == "ok"
         assert (service.process.wait(PATIENCE), service.process.stderr.read()) == (0, "")
+
+
+def test_a_broken_request_leaves_no_traceback_in_the_log():
+    with serving() as service, socket.create_connection(("127.0.0.1", service.port), PATIENCE) as client:
+        client.sendall(b"POST /v1/diagnose?a=1 HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\nno\r\n")
+        assert client.recv(99).startswith(b"HTTP/1.1 400")
+        assert "Traceback" not in service.stop()[1]
 
 
 def test_a_stalled_upload_loses_its_place_and_a_lost_folder_ends_the_service(tmp_path):

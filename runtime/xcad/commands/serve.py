@@ -47,9 +47,9 @@ def serve(
     token = _token()
     with needs_extra("serve"):
         from xcad.service import server
-        from xcad.service.access import Access
+        from xcad.service.access import Access, host_name
 
-    access = Access({name.lower() for name in ("localhost", host, *(allow_host or ()))}, token)
+    access = Access({host_name(name) for name in ("localhost", host, *(allow_host or ()))}, token)
     limits = Limits(max_upload, upload_timeout, queue)
     cv2.setNumThreads(threads or default_threads())
     with (
@@ -64,7 +64,8 @@ def _token() -> str | None:
     """Not an option, since every user of the machine can read a command line."""
     token = os.environ.get("XCAD_TOKEN")
     if token is not None and not re.fullmatch(r"[!-~]{16,}", token):
-        raise XcadError("XCAD_TOKEN needs at least 16 ASCII characters, and no spaces", "bad_argument")
+        message = "XCAD_TOKEN needs at least 16 ASCII characters, and no spaces, line breaks or byte-order mark"
+        raise XcadError(message, "bad_argument")
     return token
 
 

@@ -38,6 +38,12 @@ class Access:
             raise RequestError("the token is missing or wrong; send Authorization: Bearer TOKEN", "bad_token")
 
 
+def host_name(given: str) -> str:
+    """As `Access.names` holds it. Like a request's Host, what is given may end with a port."""
+    match = _HOST.fullmatch(given.lower())
+    return (match and match["name"]) or given.lower()
+
+
 def _is_address(name: str) -> bool:
     try:
         ipaddress.ip_address(name)

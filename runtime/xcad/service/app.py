@@ -12,6 +12,7 @@ from xcad.phrases import RESEARCH_NOTICE
 from xcad.service.access import Access, Guard
 from xcad.service.captures import Captures
 from xcad.service.limits import Limits
+from xcad.service.lingering import Lingering
 from xcad.service.page_routes import PAGE_FILES, add_captures, add_page
 from xcad.service.refusals import RequestError, refusal
 from xcad.service.routes import HEALTH, add_routes
@@ -31,6 +32,7 @@ def build_app(
         add_captures(app, diagnoser, worker, captures)
     refuse = partial(refusal, diagnoser)
     app.add_middleware(Guard, access=access, public={HEALTH, *PAGE_FILES}, refuse=refuse)
+    app.add_middleware(Lingering)
 
     @app.exception_handler(XcadError)
     async def failed(request: Request, error: XcadError) -> Response:

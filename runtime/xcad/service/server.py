@@ -51,7 +51,9 @@ def serve(
 ) -> None:
     """Until a signal, or until the watch fails. Either way, the requests in hand are finished first."""
     logging.getLogger().addHandler(logging.NullHandler())  # or libraries' warnings, which quote uploads, are printed
-    logging.getLogger("uvicorn.error").addHandler(logging.StreamHandler())
+    failures = logging.StreamHandler()
+    failures.setFormatter(_WithoutTraceback())
+    logging.getLogger("uvicorn.error").addHandler(failures)
     captures = None if folder is None else Captures(folder)
     with closing(Worker(limits.queue, partial(warm_up, diagnoser))) as worker:
         config = uvicorn.Config(
@@ -83,3 +85,11 @@ def serve(
 def _url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if listener.family == socket.AF_INET6 else f"http://{host}:{port}"
+
+
+class _WithoutTraceback(logging.Formatter):
+    """An exception's message may quote the request."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        kind = record.exc_info and record.exc_info[0]
+        return f"Unexpected {kind.__name__}" if kind else record.getMessage()
