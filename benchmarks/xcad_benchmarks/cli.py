@@ -19,7 +19,8 @@ from xcad.commands.common import (
     needs_extra,
     run,
 )
-from xcad.files import write_atomically
+from xcad.errors import XcadError
+from xcad.files import same_file, write_atomically
 from xcad_benchmarks.evaluation_commands import ablation, accuracy, explanations, robustness, sentences
 from xcad_benchmarks.latency import report
 from xcad_benchmarks.latency.run import Options, measure_latency
@@ -47,13 +48,15 @@ def latency(
     interval: Annotated[float, typer.Option(min=0, max=3600, help="Idle seconds before each image.")] = 0,
     folder: Annotated[int, typer.Option(min=0, max=10**6, help="Images in the folder test; 0 skips it.")] = 1000,
     soak: Annotated[int, typer.Option(min=0, max=10**6, help="Also take the peak memory for this many images.")] = 0,
-    chart: Annotated[Path, typer.Option(dir_okay=False, help="The chart, if matplotlib is there.")] = Path(
+    chart: Annotated[Path, typer.Option(dir_okay=False, help="A PNG file, if matplotlib is there.")] = Path(
         "latency.png"
     ),
     compare: Annotated[Path | None, typer.Option(help="An earlier run's JSON.", metavar="OLD.json")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Time each usable backend beside its peers."""
+    if any(same_file(chart, path) for path in filter(None, [*(images or []), compare])):
+        raise XcadError(f"the chart would replace {chart}, which is an input: choose another --chart", "bad_argument")
     old = None if compare is None else report.read_summary(compare)
     options = Options(backend, threads or default_threads(), peers, Schedule(rounds, duration, interval), folder, soak)
     measured = measure_latency(Bundle(model), images or [], options)

@@ -125,7 +125,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
             raise BundleError(f"{path} has format {manifest['format']}; this xcad reads up to {FORMAT}. Upgrade xcad")
         intact = manifest["sha256"] == manifest_sha256(manifest)
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise BundleError(f"{path} is damaged ({error!r}). {_REMEDY}") from error
+        raise BundleError(f"{path} is damaged ({type(error).__name__}: {error}). {_REMEDY}") from error
     if not intact:
         raise BundleError(f"{path} is damaged or was edited: its content doesn't match its sha256. {_REMEDY}")
     return manifest

@@ -65,6 +65,18 @@ def test_a_wrong_file_to_compare_with_is_named(tmp_path, text):
         report.read_summary(tmp_path / "old.json")
 
 
+def test_a_picture_to_compare_with_is_not_quoted(lesion_file):
+    with pytest.raises(XcadError) as refusal:
+        report.read_summary(lesion_file)
+    assert len(str(refusal.value)) < 400
+
+
+def test_the_chart_never_replaces_an_input(command, lesion_file):
+    before = lesion_file.read_bytes()
+    done = command("xcad-bench", "latency", lesion_file, "--chart", lesion_file.name, status=2, cwd=lesion_file.parent)
+    assert "is an input" in done.stderr and lesion_file.read_bytes() == before
+
+
 def test_targets_are_ratios_of_this_run_s_medians():
     p50 = {"xcad cpu int8": 10, "eager PyTorch": 39, "torch.compile": 21, "xcad cpu int8, encoder alone": 5}
     run = {"timings": [{"work": "600×450 array", "name": name, "p50_ms": value} for name, value in p50.items()]}

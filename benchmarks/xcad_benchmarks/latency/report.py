@@ -92,7 +92,8 @@ def read_summary(path: Path) -> Summary:
             raise DataError(f"{path} has format {report['format']}; this xcad reads up to {FORMAT}. Upgrade xcad")
         return summarise(report)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise DataError(f"{path} is not the output of xcad-bench latency --json ({error!r})") from error
+        cause = f"{type(error).__name__}: {error}"
+        raise DataError(f"{path} is not the output of xcad-bench latency --json ({cause})") from error
 
 
 def compare(old: Summary, new: Summary) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def measure_load(service: Service, good: Sequence[Good], clients: int, requests:
         Figure("Refused as busy", counts["busy"], ".0f"),
         Figure("Answers mixed up", counts["mixed"], ".0f", at_most=0),
         Figure("Answers otherwise wrong", counts["wrong"], ".0f", at_most=0),
-        Figure("Requests a second", requests / seconds, ".0f"),
+        Figure("Requests a second", (requests - counts["busy"]) / seconds, ".0f"),
         Figure("Memory after a fifth of them, MB", early, ".1f"),
         Figure("Memory at the end, MB", late, ".1f"),
         Figure("Growth of memory", late / early - 1 if early and late else None, ".1%", at_most=_FLAT),
