@@ -1,10 +1,12 @@
 """The `cuda` backend's own code, with ONNX Runtime's CPU provider answering for the GPU."""
 
+import ctypes
 import os
 import sys
 from collections import Counter
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import xcad
@@ -17,7 +19,7 @@ CUDA = "CUDAExecutionProvider"
 @pytest.fixture
 def runtime(monkeypatch):
     ort = import_onnxruntime()
-    state = SimpleNamespace(counts=Counter(), providers=[CUDA, "CPUExecutionProvider"])
+    state = SimpleNamespace(counts=Counter(), providers=[CUDA, "CPUExecutionProvider"], read_on_cpu=None)
 
     class Value:
         def __init__(self, array, device, index):
@@ -34,8 +36,11 @@ def runtime(monkeypatch):
             return self._value.numpy()
 
     class Binding(ort.IOBinding):
-        def bind_input(self, name, device, *rest):
-            super().bind_input(name, {"cuda": "cpu"}[device], *rest)
+        def bind_input(self, name, device, index, dtype, shape, address):
+            if name == state.read_on_cpu:  # the real one then copies the input once, when it is bound
+                self.copy = np.frombuffer(ctypes.string_at(address, np.empty(shape, dtype).nbytes), dtype)
+                address = self.copy.ctypes.data
+            super().bind_input(name, {"cuda": "cpu"}[device], index, dtype, shape, address)
 
         def bind_output(self, name, device, *rest):
             super().bind_output(name, {"cuda": "cpu"}[device], *rest)
@@ -85,6 +90,14 @@ def test_a_silent_fall_back_to_the_cpu_is_an_error(runtime):
     runtime.providers.remove(CUDA)
     with pytest.raises(xcad.BackendError, match=r"can't load CUDA.*onnxruntime-gpu"):
         xcad.Diagnoser(backend="cuda")
+
+
+@pytest.mark.parametrize("name", ["pixels", "features", "log_nodes", "words"])
+def test_an_input_that_goes_stale_is_noticed_at_the_start(runtime, name):
+    runtime.install()
+    runtime.read_on_cpu = name
+    with pytest.raises(xcad.BackendError, match="known-answer"):
+        xcad.Diagnoser(backend="cuda", precision="fp32")
 
 
 def test_the_cpu_wheel_is_named_as_the_cause(runtime, monkeypatch):

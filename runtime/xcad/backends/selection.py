@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 import cv2
 
-from xcad import machine
+from xcad import known_answer, machine
 from xcad.backends.onnx_runtime import CpuBackend, CudaBackend
 from xcad.backends.protocol import Backend
 from xcad.bundle import Bundle, Precision
@@ -84,7 +84,17 @@ def _open(name: BackendChoice, bundle: Bundle, request: Request) -> Backend:
             "backend_unavailable",
         )
     if name == "cuda":
-        return CudaBackend(bundle, precision)
+        return _proved(bundle, CudaBackend(bundle, precision))
     from xcad.backends.engine_cache import engine_folder, open_tensorrt
 
     return open_tensorrt(bundle, precision, engine_folder(request.engines), request.rebuild, request.must_store)
+
+
+def _proved(bundle: Bundle, backend: Backend) -> Backend:
+    """ONNX Runtime moves an operator that CUDA lacks to the CPU, where it never sees a bound input change."""
+    try:
+        known_answer.check(bundle, backend)
+    except BaseException:
+        backend.close()
+        raise
+    return backend
