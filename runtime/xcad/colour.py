@@ -26,22 +26,35 @@ def decode_deep_colour(file: IO[bytes], image: ImageFile.ImageFile) -> Image.Ima
     file.seek(0)
     content = file.read()
     # This proves the file whole. Opened anew, since a caller's image would lose its low bytes by being loaded.
-    shallow = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
-    deep = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)  # upright too
+    shallow = Image.open(io.BytesIO(content))
+    shallow.load()
+    # Both turn a TIFF upright as they decode it. Only Pillow finds every orientation that a PNG may hold.
+    turning = cv2.IMREAD_IGNORE_ORIENTATION if image.format == "PNG" else 0
+    deep = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | turning)
     if deep is None or deep.shape[1::-1] != shallow.size or image.tell():  # OpenCV reads only the first page
         raise ImageError("this kind of 16-bit colour file can't be read: save it with 8 bits")
     is_grey = image.tile[0][3] == "LA;16B"  # Pillow calls it RGBA
     picture = Image.fromarray((stretch if is_grey else to_eight_bits)(deep[..., ::-1]))
     if shallow.mode == "RGBA":
         picture.putalpha(shallow.getchannel("A"))
-    picture.info["icc_profile"] = shallow.info.get("icc_profile")
-    return picture
+    elif "transparency" in shallow.info:
+        picture.putalpha(_opaque_but_for(deep[..., ::-1], shallow.info.pop("transparency")))
+    picture.info = shallow.info
+    return ImageOps.exif_transpose(picture) if turning else picture
+
+
+def _opaque_but_for(values: NDArray[Any], transparent: int | tuple[int, ...]) -> Image.Image:
+    """Pillow would look for that colour among values of 8 bits."""
+    return Image.fromarray((np.atleast_3d(values) != transparent).any(axis=2)).convert("L")
 
 
 def to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(stretch(np.asarray(image)))
+        values, transparent = np.asarray(image), image.info.get("transparency")
+        image = Image.fromarray(stretch(values))
+        if transparent is not None:
+            image.putalpha(_opaque_but_for(values, transparent))
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
+from xcad import png
 from xcad.colour import decode_deep_colour, is_deep_colour, stretch, to_srgb
 from xcad.errors import ImageError, XcadError, own_output
 from xcad.preprocessing import Pixels
@@ -122,6 +123,8 @@ def _decode(file: IO[bytes], min_side: int | None) -> Image.Image:
     if start[8:15] == b"WEBPVP8" and len(start) >= 30:  # Pillow allocates a WebP's canvas as it opens the file
         check_pixels(*_webp_size(start))
     is_dicom = has_dicom_prefix(start)
+    if not is_dicom and start.startswith(png.SIGNATURE):
+        return png.apply_code_points(_by_pillow(file, min_side), file)
     if not is_dicom and not (start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS):
         return _by_pillow(file, min_side)
     from xcad.extras import needs_extra

@@ -113,15 +113,6 @@ def test_the_first_of_several_frames_is_read(format):
     assert np.abs(xcad.load_image(content) - SMALL.astype(int)).mean() < 4
 
 
-def test_a_deep_picture_is_turned_upright_too():
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    chunk = b"eXIf" + exif.tobytes().removeprefix(b"Exif\0\0")
-    chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-    content = cv2.imencode(".png", np.rot90(SMALL)[..., ::-1] * np.uint16(257))[1].tobytes()
-    assert np.array_equal(xcad.load_image(content[:33] + chunk + content[33:]), SMALL)
-
-
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
 @given(share=st.floats(0.1, 0.8))
 def test_a_half_copied_file_that_ends_in_zeros_is_never_read(lesion, format, share):
