@@ -136,6 +136,17 @@ def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, recipe,
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_a_checkpoint_left_by_an_earlier_run_is_warned_of(data, trained, tmp_path, caplog):
+    out = shutil.copytree(trained, tmp_path / "run")
+    Model.from_checkpoint(out)
+    assert "earlier model" not in caplog.text
+    with pytest.raises(DataError, match="from another recipe"):
+        train(load_recipe(write_recipe(tmp_path / "other.yaml", seed=1)), data, out)
+    Model.from_checkpoint(out)
+    assert "earlier model" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore")
 def test_the_log_gives_validation_figures_only_for_the_rounds_that_have_them(data, recipe, tmp_path, caplog):
     caplog.set_level("INFO", "xcad")
     stage = load_recipe(recipe).diagnosis.model_dump() | {"rounds": 4, "steps_per_round": 1, "validate_every": 2}

@@ -13,6 +13,7 @@ from xcad.bundle import Bundle
 from xcad.decoding import Floats, Outputs
 from xcad.errors import DataError
 from xcad.lexicon import BOUNDARY, Lexicon
+from xcad.log import logger
 from xcad.preprocessing import Pixels
 from xcad.taxonomy import Taxonomy
 from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork
@@ -22,6 +23,7 @@ from xcad_training.recipe import Recipe, parse_recipe
 from xcad_training.storage import load_state, save_state
 
 CHECKPOINT = "checkpoint.safetensors"
+UNFINISHED = "unfinished"  # an empty file beside it, from a run's start until its checkpoint is saved
 
 
 @dataclass
@@ -125,6 +127,8 @@ class Model(nn.Module):
         state = load_state(path)
         if "recipe" not in state:
             raise DataError(f"{path} is an unfinished run's state: run xcad-train to its end, and use {CHECKPOINT}")
+        if path.name == CHECKPOINT and path.with_name(UNFINISHED).exists():
+            logger.warning("Warning: the last run in %s did not finish, so this is an earlier model.", path.parent)
         return cls._restore(parse_recipe(state["recipe"], str(path)), state["weights"], Lineage(**state["lineage"]))
 
     @classmethod

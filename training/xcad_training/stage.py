@@ -158,9 +158,8 @@ class Stage(LightningModule):
         )
         try:
             trainer.fit(self, ckpt_path=resume_file if resuming else None)
-        except (
-            SystemExit
-        ):  # after SIGTERM, Lightning's status would be 0, and a script would export an older checkpoint
+        except SystemExit:
+            # After SIGTERM, Lightning's status would be 0, and a script would export an older checkpoint.
             sys.exit(_STOPPED if trainer.is_global_zero else 1)
         return trainer.is_global_zero
 

@@ -21,7 +21,7 @@ from xcad_training.images import load_images
 from xcad_training.justifier_data import make_examples, run_frozen
 from xcad_training.justifier_stage import JustifierTraining
 from xcad_training.lessons import Lessons
-from xcad_training.model import CHECKPOINT, Model
+from xcad_training.model import CHECKPOINT, UNFINISHED, Model
 from xcad_training.preflight import check_run, describe_run
 from xcad_training.public_data import DATA_SETS
 from xcad_training.recipe import Recipe
@@ -47,6 +47,7 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
     if (out / CHECKPOINT).exists() and not any(out.glob("resume-diagnosis*")):
         logger.warning("Warning: this run starts anew, and at its end replaces the model in %s.", out / CHECKPOINT)
     out.mkdir(parents=True, exist_ok=True)
+    (out / UNFINISHED).touch()
     learning, validation = (in_split(samples, split) for split in LEARNING_SPLITS)
     val_images = load_images(validation, model.taxonomy, recipe.preprocessing)
     for fold in range(recipe.folds):
@@ -62,6 +63,7 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
     if findings:
         _train_justifier(model, findings, out, frozen)
     model.save(out / CHECKPOINT)
+    (out / UNFINISHED).unlink(missing_ok=True)
     return out / CHECKPOINT
 
 
