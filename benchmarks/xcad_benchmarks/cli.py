@@ -1,6 +1,8 @@
 """xcad-bench"""
 
 import json
+import signal
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -103,4 +105,5 @@ for command in (accuracy, robustness, explanations, sentences, ablation, service
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that its servers and files go too
     run(app)
