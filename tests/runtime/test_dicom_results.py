@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import warnings
 from dataclasses import replace
+from datetime import datetime, timezone
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ ODD = {"PatientID": '"17"', "PatientName": "Anonymous", "PatientBirthDate": "unk
     "StudyDate": "2024.02.29",
     "StudyTime": '"10:15:00"',
     "SeriesNumber": "0",
+    "TimezoneOffsetFromUTC": '"+01:00"',
 }
 
 
@@ -101,6 +103,24 @@ def test_both_files_join_the_study_in_series_of_their_own(outputs):
     assert np.array_equal(capture.pixel_array, PICTURE)
     assert (capture.ImageComments, capture.Laterality) == (RESEARCH_NOTICE, "L")
     assert capture.SourceImageSequence[0].ReferencedSOPInstanceUID == "2.25.3"
+
+
+@pytest.mark.parametrize("offset", ["+1345", "-0930"])
+def test_every_time_is_in_the_source_s_zone(outputs, offset):
+    before = datetime.now(timezone.utc).replace(microsecond=0)
+    for output in map(read, outputs(dicom(COLOUR, TimezoneOffsetFromUTC=offset, **STUDY)).values()):
+        assert (output.TimezoneOffsetFromUTC, output.StudyTime) == (offset, STUDY["StudyTime"])
+        made = [each for each in output.iterall() if each.VR == "TM" and each.value and each.keyword != "StudyTime"]
+        assert made
+        for time in made:
+            written = f"{output.get(time.keyword.replace('Time', 'Date'))}{time.value}{offset}"
+            assert before <= datetime.strptime(written, "%Y%m%d%H%M%S%z") <= datetime.now(timezone.utc)
+
+
+@pytest.mark.parametrize("offset", ["", "CET", "+9900"])
+def test_a_zone_that_is_not_one_is_left_out(outputs, offset):
+    for output in map(read, outputs(dicom(COLOUR, TimezoneOffsetFromUTC=offset)).values()):
+        assert "TimezoneOffsetFromUTC" not in output
 
 
 @pytest.mark.parametrize(("score", "flag"), [(0.7, "flagged"), (0.1, "not-flagged")])

@@ -1,6 +1,7 @@
 """A result as two DICOM files for the source image's study: a Secondary Capture and a Structured Report."""
 
 import io
+from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from xcad.bundle import Bundle
 from xcad.dicom import MAKER, SERIES_MARK, is_dicom
 from xcad.dicom.file import DicomFile
 from xcad.dicom.report_content import SCHEME, measurement_report
-from xcad.dicom.subject import patient_and_study, reference_to
+from xcad.dicom.subject import patient_and_study, reference_to, time_zone
 from xcad.errors import XcadError
 from xcad.images import decoding_errors, open_file
 from xcad.phrases import RESEARCH_NOTICE
@@ -32,7 +33,7 @@ def dicom_results(source: Path, result: Result, picture: Pixels, bundle: Bundle)
         if not is_dicom(source):
             raise XcadError("DICOM results need a DICOM source, for its patient and study")
         header = DicomFile(file).header
-        reference, subject = reference_to(header), patient_and_study(header)
+        reference, subject, zone = reference_to(header), patient_and_study(header), time_zone(header)
         laterality = header.get("ImageLaterality") or header.get("Laterality")
     if UID(reference.SOPClassUID).type != "SOP Class":
         message = f"DICOM results need a standard SOPClassUID in the source, got {reference.SOPClassUID}"
@@ -40,7 +41,7 @@ def dicom_results(source: Path, result: Result, picture: Pixels, bundle: Bundle)
     try:
         capture = _secondary_capture(reference, picture, laterality if laterality in ("L", "R") else "")
         report = _structured_report(reference, result, bundle)
-        return {"sc.dcm": _encoded(capture, subject), "sr.dcm": _encoded(report, subject)}
+        return {"sc.dcm": _encoded(capture, subject, zone), "sr.dcm": _encoded(report, subject, zone)}
     except Exception as error:  # pydicom and highdicom raise many types on a value that they can't write
         raise XcadError(f"the DICOM results can't be made from this source ({error!r:.300})") from error
 
@@ -93,8 +94,20 @@ def _new_series(number: int, kind: str) -> dict[str, Any]:
     }
 
 
-def _encoded(output: Dataset, subject: Dataset) -> bytes:
+def _move_to_zone(output: Dataset, zone: tzinfo) -> None:
+    """A file has one zone for all its times, and highdicom has written those of its making in the local one."""
+    now = datetime.now(zone)
+    output.TimezoneOffsetFromUTC = f"{now:%z}"
+    for moment in ("InstanceCreation{}", "Content{}", "{}OfSecondaryCapture"):
+        for part, text in (("Date", f"{now:%Y%m%d}"), ("Time", f"{now:%H%M%S}")):
+            if moment.format(part) in output:
+                setattr(output, moment.format(part), text)
+
+
+def _encoded(output: Dataset, subject: Dataset, zone: tzinfo | None) -> bytes:
     output.update(subject)
+    if zone is not None:
+        _move_to_zone(output, zone)
     content = io.BytesIO()
     output.save_as(content, enforce_file_format=True)
     return content.getvalue()

@@ -1,6 +1,7 @@
 """What a result takes from its source image: which image it was, and whose."""
 
 import re
+from datetime import datetime, tzinfo
 
 from pydicom import DataElement, Dataset, config
 from pydicom.datadict import keyword_for_tag
@@ -48,6 +49,14 @@ def patient_and_study(header: Dataset) -> Dataset:
     if subject.get("PatientSex") not in ("M", "F", "O"):
         subject.PatientSex = None
     return subject
+
+
+def time_zone(header: Dataset) -> tzinfo | None:
+    """That of the study's date and time, if the source names one."""
+    try:
+        return datetime.strptime(str(header.get("TimezoneOffsetFromUTC")).strip('" '), "%z").tzinfo
+    except ValueError:
+        return None
 
 
 def _check_character_set(subject: Dataset, declared: bool) -> None:
