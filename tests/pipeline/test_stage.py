@@ -9,6 +9,7 @@ import torch
 from xcad.errors import DataError
 from xcad_training.recipe import Schedule
 from xcad_training.stage import Stage
+from xcad_training.storage import load_state, save_state
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -50,6 +51,16 @@ class Validated(OneBadStep):
 def test_the_last_round_is_always_validated(rounds, expected, tmp_path):
     (stage := Validated(rounds)).fit(tmp_path / "resume.safetensors")
     assert stage.validated == expected
+
+
+@pytest.mark.parametrize(("before", "rounds", "warned"), [(2, 2, True), (2, 1, False), (1, 2, False), (None, 2, False)])
+def test_going_on_with_other_devices_is_warned_of(before, rounds, warned, tmp_path, caplog):
+    Validated(1).fit(file := tmp_path / "resume.safetensors")
+    state = load_state(file)
+    assert state.pop("processes") == 1
+    save_state(file, state | ({"processes": before} if before else {}))
+    Validated(rounds).fit(file)
+    assert ("batch size changes" in caplog.text) == warned
 
 
 class Signalled(OneBadStep):

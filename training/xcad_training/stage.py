@@ -129,7 +129,13 @@ class Stage(LightningModule):
         torch.nn.utils.clip_grad_norm_(self.parameters(), _MAX_GRADIENT_NORM)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["fingerprint"] = self.fingerprint
+        checkpoint["fingerprint"], checkpoint["processes"] = self.fingerprint, self.trainer.world_size
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        now = self.trainer.world_size
+        before, unfinished = checkpoint.get("processes", now), checkpoint["epoch"] + 1 < self.schedule.rounds
+        if before != now and unfinished and self.trainer.is_global_zero:
+            logger.warning("Warning: this run had %d devices and now has %d, so its batch size changes.", before, now)
 
     def fit(self, resume_file: Path, cluster: Cluster = ALONE) -> bool:
         """Train to the end of the schedule, from `resume_file` if it exists, saving there after each round.
