@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 
 import typer
 
-from xcad import known_answer
 from xcad.backends.selection import Request, open_backend
 from xcad.bundle import DEFAULT_MODEL, Bundle
 from xcad.commands.common import DataFolder, EnginesOption, make_app, needs_extra, run
@@ -43,10 +42,9 @@ def engines(
     engines: EnginesOption = None,
 ) -> None:
     """Build and check TensorRT engines for this machine's GPU, and print their SHA-256."""
-    opened = Bundle(model)
-    with closing(open_backend(opened, Request("tensorrt", precision, engines=engines, must_store=True))) as backend:
-        known_answer.check(opened, backend)  # opening checks only the engines that it had to build
-    typer.echo(backend.info.engines_sha256)
+    request = Request("tensorrt", precision, engines=engines, must_store=True)
+    with closing(open_backend(Bundle(model), request)) as backend:
+        typer.echo(backend.info.engines_sha256)
 
 
 def main() -> None:

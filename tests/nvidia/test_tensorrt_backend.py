@@ -222,6 +222,13 @@ def test_the_doctor_notices_a_cached_engine_gone_wrong(gpu):
     assert checked.exit_code == 1 and "tensorrt  failed" in checked.stdout
 
 
+def test_stored_engines_that_have_gone_wrong_diagnose_nothing(gpu):
+    assert diagnose().status == "ok"
+    gpu.tensorrt._faults["features"] = lambda sound: sound / 2
+    with pytest.raises(xcad.BackendError, match="known-answer"):
+        diagnose(rebuild=False)
+
+
 def test_export_checks_engines_that_are_already_stored(gpu):
     assert CliRunner().invoke(export.app, ["engines"]).exit_code == 0
     gpu.tensorrt._faults["features"] = lambda sound: sound / 2

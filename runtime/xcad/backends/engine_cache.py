@@ -49,16 +49,15 @@ class _EngineFile:
 
 
 def open_tensorrt(bundle: Bundle, precision: Precision, folder: Path, rebuild: bool, must_store: bool) -> EngineBackend:
-    """New engines are stored only once they have given the bundle's known answer."""
+    """Engines must give the bundle's known answer, stored ones too: the driver under them may have changed."""
     library = import_tensorrt()
     backend = EngineBackend(BackendInfo("tensorrt", precision))
     try:
         with backend.device.current():
             plans, new = _load_engines(backend, library, bundle, folder, rebuild)
         backend.info = replace(backend.info, engines_sha256=hashlib.sha256(b"".join(plans.values())).hexdigest())
-        if new:
-            known_answer.check(bundle, backend)
-            _store({file: plans[file] for file in new}, folder, must_store)
+        known_answer.check(bundle, backend)
+        _store({file: plans[file] for file in new}, folder, must_store)
     except BaseException:
         backend.close()
         raise
