@@ -50,6 +50,8 @@ def _opaque_but_for(values: NDArray[Any], transparent: int | tuple[int, ...]) ->
 
 def to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
+    if image.mode == "La":  # which Pillow converts to nothing else
+        image = image.convert("LA")
     if image.mode.startswith(("I", "F")):
         values, transparent = np.asarray(image), image.info.get("transparency")
         image = Image.fromarray(stretch(values))

@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,7 +56,8 @@ def read_pixels(
         raise ImageError("Pillow's ImageFile.LOAD_TRUNCATED_IMAGES is on, so a truncated file would pass for whole")
     with decoding_errors():
         if isinstance(source, Image.Image):
-            return _to_pixels(_by_pillow(source, None), photograph)
+            with vars(source).setdefault("_xcad_lock", threading.RLock()):  # two threads' reads of its file would mix
+                return _to_pixels(_by_pillow(source, None), photograph)
         with open_file(source) as file:
             return _to_pixels(_decode(file, min_side), photograph)
 
@@ -69,9 +71,9 @@ def _to_pixels(image: Image.Image, photograph: bool) -> Pixels:
 def open_file(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
     """A path or a file's bytes, once it is known to be within the limit."""
     if isinstance(source, bytes | bytearray | memoryview):
-        _check_bytes(len(source))
-        return io.BytesIO(source)
-    path = Path(source)
+        _check_bytes(memoryview(source).nbytes)
+        return io.BytesIO(bytes(source))
+    path = Path(os.fsdecode(source))
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):

@@ -1,8 +1,11 @@
 import io
+import os
+import pickle
 import struct
 import subprocess
 import sys
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -301,3 +304,23 @@ def test_a_large_lossless_jpeg_is_diagnosed_as_its_pixels_are(diagnoser):
     imagecodecs, large = pytest.importorskip("imagecodecs"), draw_lesion(size=(1400, 1000))[0]
     content = imagecodecs.jpeg8_encode(large, lossless=True, colorspace="RGB", outcolorspace="RGB")
     assert diagnoser.diagnose(bytes(content)).probabilities == diagnoser.diagnose(large, channels="rgb").probabilities
+
+
+def test_less_usual_ways_to_pass_a_picture(tmp_path):
+    (tmp_path / "lesion.png").write_bytes(content := encoded(SMALL, "PNG"))
+    (named_in_bytes,) = os.scandir(bytes(tmp_path))
+    every_other_byte = memoryview(np.repeat(np.frombuffer(content, np.uint8), 2))[::2]
+    for source in (named_in_bytes, every_other_byte):
+        assert np.array_equal(xcad.load_image(source), SMALL)
+    assert xcad.load_image(Image.new("La", (4, 4), (90, 255))).tolist() == [[[90] * 3] * 4] * 4
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+def test_threads_may_share_a_pil_image_that_is_not_loaded_yet(lesion, format):
+    content = encoded(lesion, format, quality=100) if format == "JPEG" else encoded(lesion, format)
+    expected = xcad.load_image(content)
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(20):
+            shared = Image.open(io.BytesIO(content))
+            assert all(np.array_equal(loaded, expected) for loaded in pool.map(xcad.load_image, [shared] * 4))
+    assert np.array_equal(pickle.loads(pickle.dumps(shared)), expected)
