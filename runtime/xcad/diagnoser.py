@@ -2,23 +2,21 @@
 
 import numbers
 import os
-import queue
-import threading
 import time
-import weakref
 from collections.abc import Callable
 from dataclasses import replace
 
 from xcad.backends.selection import BackendChoice, PrecisionChoice, Request, default_threads, open_backend
 from xcad.bundle import DEFAULT_MODEL, Bundle
-from xcad.decoding import Decoder, Floats, Outputs
-from xcad.errors import BackendError, XcadError
+from xcad.decoding import Floats, Outputs
+from xcad.errors import XcadError
 from xcad.images import Channels, ImageSource, read_pixels
 from xcad.interpretation import interpret, model_info
+from xcad.lanes import Lanes
 from xcad.preprocessing import Pixels
 from xcad.result import Result
 from xcad.sideline import Sideline
-from xcad.suitability import Judgement, Suitability, look_at, objection
+from xcad.suitability import Frame, Judgement, Suitability, look_at, objection
 from xcad.views import VIEWS
 
 
@@ -54,17 +52,9 @@ class Diagnoser:
         self._suitability = Suitability(self._bundle)
         request = Request(backend, precision, max(int(threads // workers), 1), engines, rebuild)
         self._backend = open_backend(self._bundle, request)
-        self._lanes = min(workers, threads) if self._backend.concurrent else 1
-        self._closing = threading.Lock()
-        self._idle: queue.SimpleQueue[Decoder | None] = queue.SimpleQueue()  # None once closed
-        self._free = weakref.finalize(self, self._backend.close)  # a GPU's memory must be freed in order, also unasked
-        try:
-            for _ in range(self._lanes):
-                self._idle.put(decoder := Decoder(self._bundle, self._backend, views))
-            self._sideline = Sideline() if decoder.joined and request.threads > 1 else None
-        except BaseException:
-            self._free()
-            raise
+        lanes = min(workers, threads) if self._backend.concurrent else 1
+        self._lanes = Lanes(self._bundle, self._backend, lanes, self._views)
+        self._sideline = Sideline() if self._lanes.joined and request.threads > 1 else None
 
     def diagnose(self, image: ImageSource, *, channels: Channels | None = None, force: bool = False) -> Result:
         """Diagnose a path, a file's bytes, a PIL image, or a uint8 array whose `channels` are given.
@@ -80,7 +70,7 @@ class Diagnoser:
         if reason is None or force:
             outputs, (foreign, doubts) = self._decode_and_judge(pixels, prepared)
             reason = reason or foreign
-        name, backend = os.fspath(image) if isinstance(image, str | os.PathLike) else None, self._backend.info
+        name, backend = os.fsdecode(image) if isinstance(image, str | os.PathLike) else None, self._backend.info
         if reason is None or force:
             result = interpret(self._bundle, outputs, backend, name, doubts if reason is None else [reason, *doubts])
         else:
@@ -96,36 +86,24 @@ class Diagnoser:
     def _decode_and_judge(self, pixels: Pixels, prepared: Pixels) -> tuple[Outputs, Judgement]:
         """The steps after the encoder use one core, so another can judge the picture meanwhile."""
         offered: list[Callable[[], Judgement]] = []
-        suitability = self._suitability  # so that a late job doesn't keep the model alive
+        # A late job must not keep the model alive, nor read a caller's array that may have been freed.
+        suitability, frame = self._suitability, Frame.of(pixels)
 
         def judge(summary: Floats) -> Judgement:
-            return suitability.judge(look_at(pixels, prepared), summary, pixels)
+            return suitability.judge(look_at(frame.thumbnail, prepared), summary, frame)
 
         def offer(summary: Floats) -> None:
             if self._sideline is not None:
                 offered.append(self._sideline.offer(lambda: judge(summary)))
 
-        decoder = self._idle.get()
-        try:
-            if decoder is None:
-                raise BackendError("this Diagnoser is closed", "closed")
-            outputs = decoder(prepared, offer)
-        finally:
-            self._idle.put(decoder)
+        outputs = self._lanes.decode(prepared, offer)
         return outputs, offered[0]() if offered else judge(outputs.summary)
 
     def close(self) -> None:
         """Wait for the images in hand, then free the model."""
-        with self._closing:
-            if self._lanes == 0:
-                return
-            for _ in range(self._lanes):
-                self._idle.get()
-            self._lanes = 0
-            self._idle.put(None)
-            if self._sideline is not None:
-                self._sideline.close()
-            self._free()
+        self._lanes.close()
+        if self._sideline is not None:
+            self._sideline.close()
 
     def __enter__(self) -> "Diagnoser":
         return self

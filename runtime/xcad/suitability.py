@@ -35,6 +35,27 @@ _ELONGATED = Notice(
 Judgement = tuple[Notice | None, list[Notice]]  # the reason to refuse, if any, and the doubts
 
 
+class Frame(NamedTuple):
+    """All that a judgement needs of the whole picture. It shares no memory with it."""
+
+    thumbnail: Pixels
+    corners: bytes  # the levels just inside them, since a hairline border doesn't count
+    elongation: float
+
+    @classmethod
+    def of(cls, image: "Pixels | Frame") -> "Frame":
+        if isinstance(image, Frame):
+            return image
+        height, width = image.shape[:2]
+        down, across = height // (2 * _THUMBNAIL), width // (2 * _THUMBNAIL)
+        corners = image[down :: max(height - 1 - 2 * down, 1), across :: max(width - 1 - 2 * across, 1)]
+        return cls(_thumbnail(image), corners.tobytes(), max(height, width) / min(height, width))
+
+
+def _thumbnail(image: Pixels) -> Pixels:
+    return np.asarray(cv2.resize(image, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_LINEAR), np.uint8)
+
+
 class Look(NamedTuple):
     """What preprocessing would hide from the encoder, or the encoder from us."""
 
@@ -45,7 +66,8 @@ class Look(NamedTuple):
 
 
 def look_at(image: Pixels, prepared: Pixels) -> Look:
-    points = cv2.resize(image, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_LINEAR).reshape(-1, 3).T.copy()
+    """`image` is the picture, or its frame's thumbnail."""
+    points = _thumbnail(image).reshape(-1, 3).T.copy()
     highest, lowest = points.max(axis=0), points.min(axis=0)
     brightness = np.partition(highest, (rank := highest.size * 4 // 5))[rank]
     green = cv2.extractChannel(prepared, 1)
@@ -54,11 +76,9 @@ def look_at(image: Pixels, prepared: Pixels) -> Look:
     return Look(cv2.norm(highest, lowest, cv2.NORM_L1) / lowest.size, float(brightness), float(washed_out), sharpness)
 
 
-def is_masked(image: Pixels, look: Look) -> bool:
-    """Whether all four corners are black in a picture that is not. A hairline border doesn't count."""
-    down, across = (side // (2 * _THUMBNAIL) for side in image.shape[:2])
-    corners = image[[down, down, -1 - down, -1 - down], [across, -1 - across, across, -1 - across]]
-    return bool(corners.max() < min(_BLACK, look.brightness / 2))
+def is_masked(image: Pixels | Frame, look: Look) -> bool:
+    """Whether all four corners are black in a picture that is not."""
+    return max(Frame.of(image).corners) < min(_BLACK, look.brightness / 2)
 
 
 def tamed(summary: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -95,9 +115,10 @@ class Suitability:
         self._limits = bundle.manifest["suitability"]
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
 
-    def judge(self, look: Look, summary: NDArray[np.float32], image: Pixels | None = None) -> Judgement:
+    def judge(self, look: Look, summary: NDArray[np.float32], image: Pixels | Frame | None = None) -> Judgement:
         """Without the `image`, its shape and any mask go unnoticed."""
         limits, far = self._limits, distance(self._whitening, summary)
+        frame = None if image is None else Frame.of(image)
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
             (_COLOURED, limits["colours"] == "grey" and look.colourfulness > COLOURED),
@@ -107,8 +128,8 @@ class Suitability:
             (_BLURRED, look.sharpness < limits["sharpness"]),
             (_DARK, look.brightness < limits["brightness"]),
             (_BRIGHT, look.washed_out > limits["washed_out"]),
-            (_MASKED, limits.get("masks_are_rare", False) and image is not None and is_masked(image, look)),
-            (_ELONGATED, image is not None and max(image.shape[:2]) >= _TWO_FRAMES * min(image.shape[:2])),
+            (_MASKED, limits.get("masks_are_rare", False) and frame is not None and is_masked(frame, look)),
+            (_ELONGATED, frame is not None and frame.elongation >= _TWO_FRAMES),
             (_UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
         )
         return next((notice for notice, holds in refusals if holds), None), [

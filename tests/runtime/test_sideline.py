@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import threading
+import weakref
 from contextlib import closing
 from dataclasses import asdict
 
@@ -42,6 +43,17 @@ def test_two_threads_refuse_and_warn_as_one_does(lesion):
         alone, helped = ([each.diagnose(picture, channels="rgb") for picture in pictures] for each in (one, two))
     assert helped == alone
     assert len({(result.reason, result.warnings) for result in alone}) == 4
+
+
+def test_a_late_job_holds_nothing_of_the_caller_s_array(lesion, monkeypatch):
+    late = []
+    monkeypatch.setattr(Sideline, "offer", lambda _, job: late.append(job) or job)
+    frame = lesion.copy()
+    with xcad.Diagnoser(backend="cpu", threads=2) as diagnoser:
+        diagnoser.diagnose(frame, channels="rgb")
+    released = weakref.ref(frame)
+    del frame
+    assert len(late) == 1 and released() is None
 
 
 @pytest.mark.parametrize("closes", [True, False])

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import xcad
 from xcad.drawing import draw_lesion
+from xcad.suitability import Frame, look_at
 
 RANDOM = np.random.default_rng(0)
 
@@ -124,3 +125,11 @@ def test_real_pictures_are_told_apart(diagnoser, breast_diagnoser, real_data):
     assert refused(diagnoser, skin) <= 0.01
     assert refused(diagnoser, masses) >= 0.95
     assert refused(breast_diagnoser, skin) >= 0.99
+
+
+@given(height=st.integers(1, 300), width=st.integers(1, 300))
+def test_a_frame_keeps_the_corners_and_the_look(lesion, height, width):
+    picture = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
+    frame, down, across = Frame.of(picture), height // 64, width // 64
+    assert set(frame.corners) == set(picture[np.ix_([down, -1 - down], [across, -1 - across])].ravel())
+    assert look_at(frame.thumbnail, lesion) == look_at(picture, lesion)

@@ -1,0 +1,91 @@
+"""A backend's decoders, each lent to one call at a time, and the backend's end."""
+
+import ctypes
+import os
+import queue
+import threading
+import weakref
+from collections.abc import Callable
+
+from xcad.backends.protocol import Backend
+from xcad.bundle import Bundle
+from xcad.decoding import Decoder, Floats, Outputs
+from xcad.errors import BackendError
+from xcad.preprocessing import Pixels
+
+_CLOSED = "this Diagnoser is closed"
+_FORKED = "this Diagnoser was in use or on a GPU when the process forked: make a new one, or start processes by spawn"
+
+
+class Lanes:
+    """Owns the backend."""
+
+    def __init__(self, bundle: Bundle, backend: Backend, count: int, views: int) -> None:
+        self._backend, self._count, self._refusal = backend, count, _CLOSED
+        self._closing, self._close_after_call = threading.Lock(), False
+        self._callers: set[int] = set()  # the threads that hold a decoder, or wait for one
+        self._idle: queue.SimpleQueue[Decoder | None] = queue.SimpleQueue()  # None once closed
+        self._free = weakref.finalize(self, backend.close)
+        # A GPU's memory must be freed in order, also unasked. The CPU goes on serving the host's exit handlers.
+        self._free.atexit = backend.info.name != "cpu"
+        try:
+            for _ in range(count):
+                self._idle.put(decoder := Decoder(bundle, backend, views))
+        except BaseException:
+            self._free()
+            raise
+        self.joined = decoder.joined
+        _living.add(self)
+
+    def decode(self, pixels: Pixels, on_summary: Callable[[Floats], None]) -> Outputs:
+        self._callers.add(caller := threading.get_ident())
+        try:
+            decoder = self._idle.get()
+            try:
+                if decoder is None or not self._free.alive:
+                    raise BackendError(self._refusal, "closed")
+                return decoder(pixels, on_summary)
+            finally:
+                self._idle.put(decoder)
+        finally:
+            self._callers.discard(caller)
+            if self._close_after_call:
+                self.close()
+
+    def close(self) -> None:
+        if threading.get_ident() in self._callers:  # a signal's handler, which would wait for the call under it
+            self._close_after_call = True
+            return
+        with self._closing:
+            if self._count == 0:
+                return
+            for _ in range(self._count):
+                self._idle.get()
+            self._count = 0
+            self._idle.put(None)
+            self._free()
+
+    def _after_fork(self) -> None:
+        """The child has none of the backend's threads, and freeing it would wait for them, even as Python exits."""
+        self._closing = threading.Lock()
+        if self._free.detach() is None:
+            return
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._backend))
+        self._free = weakref.finalize(self, lambda: None)
+        self._free.atexit = False
+        if self._idle.qsize() < self._count or self._backend.info.name != "cpu":  # its locks may be held for good
+            self._count, self._refusal, self._idle = 0, _FORKED, queue.SimpleQueue()
+            self._idle.put(None)
+        self._callers.clear()
+
+
+_living: weakref.WeakSet[Lanes] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for lanes in list(_living):
+        lanes._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
