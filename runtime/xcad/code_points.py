@@ -1,5 +1,7 @@
 """Colour spaces that a file names by the code points of ITU-T H.273, in place of an ICC profile."""
 
+import functools
+
 import numpy as np
 from PIL import Image, ImageFilter
 
@@ -16,9 +18,13 @@ def check_code_points(format: str, primaries: int, transfer: int | None) -> None
 
 
 def from_primaries(image: Image.Image, primaries: int) -> Image.Image:
-    return image.filter(_from_display_p3()) if primaries == _DISPLAY_P3 and image.mode.startswith("RGB") else image
+    if primaries != _DISPLAY_P3 or image.mode not in ("P", "RGB", "RGBA"):
+        return image
+    # A transparent colour becomes alpha first, since it would no longer match.
+    return image.convert("RGBA" if image.has_transparency_data else "RGB").filter(_from_display_p3())
 
 
+@functools.cache
 def _from_display_p3(size: int = 52) -> ImageFilter.Color3DLUT:
     steps = np.linspace(0, 1, size)
     light = np.where(steps <= 0.04045, steps / 12.92, ((steps + 0.055) / 1.055) ** 2.4)

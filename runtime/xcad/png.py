@@ -24,8 +24,6 @@ def apply_code_points(image: Image.Image, file: IO[bytes]) -> Image.Image:
     check_code_points("PNG", primaries, transfer)
     if transfer == _LINEAR_TRANSFER or not full_range:
         raise ImageError("the PNG file's levels are linear, or have video's narrow range: export it as sRGB")
-    if image.mode in ("P", "RGB"):  # a transparent colour would no longer match once it is converted
-        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     return from_primaries(image, primaries)
 
 

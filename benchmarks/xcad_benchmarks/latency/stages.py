@@ -14,7 +14,7 @@ from xcad.decoding import Decoder, Outputs
 from xcad.images import read_pixels
 from xcad.interpretation import interpret
 from xcad.preprocessing import Pixels
-from xcad.suitability import Suitability, look_at, objection
+from xcad.suitability import Frame, Suitability, look_at, objection
 
 _REPEATS_PER_ROUND = 5
 
@@ -54,7 +54,8 @@ class Stages:
 
         def check(pixels: Pixels, prepared: Pixels, outputs: Outputs) -> None:
             objection(pixels, prepared)
-            suitability.judge(look_at(pixels, prepared), outputs.summary, pixels)
+            frame = Frame.of(pixels)
+            suitability.judge(look_at(frame.thumbnail, prepared), outputs.summary, frame)
 
         for index in range(rounds * _REPEATS_PER_ROUND):
             pixels = timed("load", read_pixels, paths[index % len(paths)], None, bundle.preprocessing.decode_size)
