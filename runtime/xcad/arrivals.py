@@ -16,6 +16,8 @@ from xcad.images import read_pixels
 _TEMPORARY = (".tmp", "_exiftool_tmp", ".part", ".partial", ".crdownload", ".filepart")  # renamed once they are whole
 _UNFILLED = bytes(256)  # the end of a file that was given its full length first, and its pixels later
 _START_BYTES = 2**17  # past the metadata, which two pictures from one camera may share
+_RENAME_SECONDS = 5  # within which a file's new name may be reported after its old one's removal
+_SWEEP_SECONDS, _SWEEP_SHARE = 1, 0.02  # the least time between sweeps, and the most of it that they take
 
 OnPath = Callable[[str], object]
 
@@ -35,6 +37,11 @@ class _Arrival:
     start: bytes | None = None  # what it began with, if it was looked at with this stamp and didn't seem whole
 
 
+class _Gone(NamedTuple):
+    since: float
+    picture: bytes | None  # its digest, if it was read
+
+
 class Arrivals:
     """Which files have been dealt with, and which are still being written."""
 
@@ -42,18 +49,27 @@ class Arrivals:
         self._on_arrival, self._on_removal, self._settle, self._patience = on_arrival, on_removal, settle, patience
         self._done: dict[str, tuple[Stamp | None, bytes | None]] = {path: (stamp_of(path), None) for path in old}
         self._arriving: dict[str, _Arrival] = {}
+        self._gone: dict[Stamp | None, _Gone] = {}
+        self._next_sweep = 0.0
+
+    def overlooked(self) -> list[str]:
+        """Now and then, the files that have changed unreported: polling misses all but a later modification time."""
+        if (started := time.monotonic()) < self._next_sweep:
+            return []
+        changed = [path for path, (stamp, _) in self._done.items() if stamp_of(path) not in (stamp, None)]
+        self._next_sweep = started + max(_SWEEP_SECONDS, (time.monotonic() - started) / _SWEEP_SHARE)
+        return changed
 
     def notice(self, paths: Iterable[str]) -> None:
         stamps = {path: stamp_of(path) for path in paths}
-        removed = tuple(path + os.sep for path, stamp in stamps.items() if stamp is None)  # files, or whole folders
-        left = [path for path in self._done if (path + os.sep).startswith(removed)] if removed else []
-        gone = dict(map(self._done.pop, left))
+        self._note_departures(stamps)
         for _, path, stamp in sorted((stamp[-1], path, stamp) for path, stamp in stamps.items() if stamp):  # by age
             old_stamp, old_picture = self._done.get(path, (None, None))
             if path in self._arriving or (stamp == old_stamp and old_picture is None):
                 continue
-            if stamp in gone:  # renamed
-                self._done[path] = stamp, gone[stamp]
+            # Renamed. A new file may get a removed one's inode, and its size and time from a camera with no clock.
+            if (gone := self._gone.get(stamp)) and (gone.picture is None or _read(path)[1] == gone.picture):
+                self._done[path] = stamp, gone.picture
             elif path.lower().endswith(_TEMPORARY):
                 continue
             elif old_picture is not None and _read(path)[1] == old_picture:  # touched, or given metadata
@@ -61,6 +77,16 @@ class Arrivals:
             else:
                 self._arriving[path] = _Arrival(stamp, time.monotonic())
                 self._on_arrival(path)
+
+    def _note_departures(self, stamps: dict[str, Stamp | None]) -> None:
+        """A rename's two names may be reported apart, and either first."""
+        now, seen = time.monotonic(), set(stamps.values())
+        self._gone = {stamp: gone for stamp, gone in self._gone.items() if now - gone.since < _RENAME_SECONDS}
+        removed = tuple(path + os.sep for path, stamp in stamps.items() if stamp is None)  # files, or whole folders
+        for path, (stamp, picture) in list(self._done.items()) if stamps else []:
+            if (path + os.sep).startswith(removed) or (stamp in seen and stamp_of(path) is None):
+                del self._done[path]
+                self._gone[stamp] = _Gone(now, picture)
 
     def finished(self) -> Iterator[Capture]:
         for path, arrival in list(self._arriving.items()):

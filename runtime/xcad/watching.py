@@ -39,7 +39,7 @@ def watch_captures(
         for number, paths in enumerate(ticks):
             if number == 0:
                 on_ready()
-            files.notice(paths)
+            files.notice(paths + files.overlooked())
             yield from files.finished()
 
 

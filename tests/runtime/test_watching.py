@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from xcad.arrivals import Arrivals
 from xcad.drawing import draw_lesion
 from xcad.errors import XcadError
 
@@ -84,6 +85,30 @@ def test_a_new_picture_under_an_old_name_is_a_capture_and_nothing_else_is(tmp_pa
         (tmp_path / "upload.part").rename(tmp_path / "last.jpg")
         assert next_capture().content == photograph(3)
     assert arrivals == ["IMG_0001.JPG", "IMG_0001.JPG", "last.jpg"]
+
+
+@pytest.mark.parametrize("older", [0, 3600])
+def test_polling_finds_a_new_picture_whose_time_is_not_later(tmp_path, monkeypatch, older):
+    monkeypatch.setenv("WATCHFILES_FORCE_POLLING", "1")
+    (tmp_path / "IMG").write_bytes(photograph(0))
+    written = (tmp_path / "IMG").stat().st_mtime - older
+    with watching(tmp_path) as (next_capture, _):
+        (tmp_path / ".copy").write_bytes(photograph(1))
+        os.utime(tmp_path / ".copy", (written, written))
+        (tmp_path / ".copy").replace(tmp_path / "IMG")
+        assert next_capture().content == photograph(1)
+
+
+@pytest.mark.parametrize("reported", [("old", "new"), ("new", "old")])
+def test_a_move_whose_names_are_reported_apart_is_no_capture(tmp_path, reported):
+    (tmp_path / "old").write_bytes(photograph(0))
+    arrivals = []
+    files = Arrivals([str(tmp_path / "old")], arrivals.append, print, SETTLE, GIVE_UP)
+    (tmp_path / "old").rename(tmp_path / "new")
+    shutil.copy2(tmp_path / "new", tmp_path / "copy")
+    for name in (*reported, "copy"):
+        files.notice([str(tmp_path / name)])
+    assert arrivals == [str(tmp_path / "copy")]
 
 
 def test_a_bad_file_is_reported_and_the_watch_goes_on(tmp_path):
