@@ -74,9 +74,13 @@ class OutputFolder:
             return Outputs(digest, files, dicom_failure=f"no DICOM results: {error}")
         return Outputs(digest, files | results)
 
-    def free_name(self, wanted: str, outputs: Outputs) -> str:
-        """`wanted`, with a number if need be: cameras use their names again, for other patients."""
-        names: Iterator[str] = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
+    def free_name(self, wanted: str, outputs: Outputs, plain: str | None = None) -> str:
+        """`wanted`, or else `plain` with a number if need be: cameras use their names again, for other patients.
+
+        `plain` is `wanted` without the number that it may have got in this batch.
+        """
+        plain = plain or wanted
+        names: Iterator[str] = itertools.chain([wanted, plain], (f"{plain}-{number}" for number in itertools.count(2)))
         return next(name for name in names if name.lower() != _INDEX and self._is_free(name, outputs))
 
     def left_over(self, name: str, outputs: Outputs) -> list[Path]:
@@ -89,6 +93,11 @@ class OutputFolder:
             from xcad.report.index import entry_for
 
             self._entries.append(entry_for(result, name and f"{name}{OUTPUT_MARK}html"))
+
+    def is_in_old_index(self) -> bool:
+        """Whether an earlier run's index links to a report that this run has replaced."""
+        index = first_bytes(self.index, -1)
+        return any(f'href="{entry.link}"'.encode() in index for entry in self._entries if entry.link)
 
     def write_index(self, not_reached: int = 0) -> None:
         from xcad.report.index import index_html

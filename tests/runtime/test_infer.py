@@ -235,6 +235,26 @@ def test_the_progress_bar_goes_to_a_terminal_and_the_results_do_not(lesion_file)
     assert [result["status"] for result in results_of(done)] == ["ok", "ok"]
 
 
+def test_two_pictures_of_one_name_keep_their_outputs_in_any_order(command, lesion, tmp_path):
+    for folder, pixels in (("a", lesion), ("b", lesion[::-1])):
+        (tmp_path / folder).mkdir()
+        Image.fromarray(pixels).save(tmp_path / folder / "IMG.jpg")
+    for folders in ("ab", "ba"):
+        lines = command("xcad-infer", *folders, "--out", "out", cwd=tmp_path).stderr.splitlines()
+        (told,) = [line for line in lines if "its name is taken" in line]
+        assert told.startswith("b") and told.endswith("IMG.jpg-2.xcad.*")
+        assert {path.name for path in (tmp_path / "out").glob("*.png")} == {"IMG.jpg.xcad.png", "IMG.jpg-2.xcad.png"}
+
+
+def test_a_run_on_one_file_names_an_older_index_that_lists_it(command, lesion_file, tmp_path):
+    pytest.importorskip("jinja2")
+    command("xcad-infer", ".", "--out", "out", cwd=tmp_path)
+    (tmp_path / "other.jpg").write_bytes(lesion_file.read_bytes())
+    for name, listed in (("other.jpg", False), ("lesion.jpg", True)):
+        done = command("xcad-infer", name, "--views", 2, "--out", "out", cwd=tmp_path)
+        assert ("index.xcad.html is from an earlier run" in done.stderr) == listed
+
+
 def test_dicom_results_are_written_for_dicom_inputs_only(command, lesion, lesion_file, tmp_path):
     pytest.importorskip("highdicom")
     from dicom_files import dicom, pydicom

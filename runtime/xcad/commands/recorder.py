@@ -1,6 +1,7 @@
 """Where xcad-infer's results go: the files first, so that a closed pipe loses none, then the terminal."""
 
 import json
+import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -49,6 +50,10 @@ class Recorder:
             with self._writing(self.folder.index):
                 self.folder.write_index(not_reached)
 
+    def check_old_index(self) -> None:
+        if self.folder is not None and self.folder.is_in_old_index():
+            _warn_of_old(self.folder.index)
+
     def show_notices(self) -> None:
         if not self.as_json:
             _print(f"{SCORES_NOTICE}\n{RESEARCH_NOTICE}")
@@ -75,7 +80,8 @@ class Recorder:
         for message in filter(None, (outputs.remark, outputs.dicom_failure)):
             complain(f"{image}: {message}")
         self.counts["unwritten"] += outputs.dicom_failure is not None
-        name = self.folder.free_name(wanted, outputs)
+        plain = os.path.join(os.path.dirname(wanted), os.path.basename(image))
+        name = self.folder.free_name(wanted, outputs, plain)
         for ending, content in outputs.files.items():
             path = self.folder.file(name, ending)
             try:
@@ -83,10 +89,10 @@ class Recorder:
             except OSError as error:
                 self._unwritten(path, error)
                 return None
-        if name != wanted:
+        if name != plain:
             complain(f"{image}: its name is taken, so its outputs are {self.folder.file(name, '*')}")
         for path in self.folder.left_over(name, outputs):
-            complain(f"{path} is from an earlier run, and may give another result")
+            _warn_of_old(path)
         return name
 
     @contextmanager
@@ -109,6 +115,10 @@ class Recorder:
         elif not self.as_json:
             ascii_only = not sys.stdout.encoding.lower().startswith("utf")
             _print(f"{printable(str(result.image))}\n{describe(result, self.taxonomy, ascii_only)}\n")
+
+
+def _warn_of_old(path: Path) -> None:
+    complain(f"{path} is from an earlier run, and may give another result")
 
 
 def _print(text: str) -> None:

@@ -37,6 +37,8 @@ def run_batch(jobs: PackedJobs, examine: Examine, workers: int, recorder: Record
             not_reached = len(jobs) - recorder.counts["all"]
             recorder.write_index(not_reached)
             recorder.summarise(not_reached)
+        else:
+            recorder.check_old_index()
 
 
 def run_watch(folders: Sequence[str], examine: Examine, recorder: Recorder) -> None:
