@@ -153,7 +153,8 @@ def test_refusals_replace_the_result(page):
     page.find("#offer").click()
     page.wait_for("Top diagnosis")
     assert "blank or nearly black" in page.text(".warnings")
-    for files, cause in [({"notes.txt": b"words"}, "Not a whole JPEG"), ({"a": b"a", "b": b"b"}, "one image")]:
+    notes, two = {"notes.txt": b"words"}, {"a": b"a", "b": b"b"}
+    for files, cause in [(notes, "Not a whole JPEG"), (two, "one image"), ({}, "text or a link"), (notes, "notes.txt")]:
         page.give("drop", files)
         page.wait_for(cause)
         assert "diagnosis" not in page.text() and not page.find("#print").is_enabled()
@@ -217,3 +218,19 @@ def test_watching_behind_a_token(browser, lesion, tmp_path):
         page.wait_for("No connection", "#lost")
         page.screenshot("lost")
         assert "Top diagnosis" not in page.text("body") and ".jpg" not in page.text("body")
+
+
+def test_an_open_page_follows_a_service_that_starts_again(browser, lesion, tmp_path):
+    page = Page(browser)
+    with serving() as first:
+        page.open(first)
+        page.give("drop", {"earlier.jpg": encoded(lesion)})
+        page.wait_for("Top diagnosis")
+    options = f"--port={first.port}", "--model=breast-mass", "--watch", tmp_path
+    with serving(*options):
+        page.wait_for("Waiting for the next capture", "#status")
+        assert page.text("#model").startswith("breast-mass") and page.text() == ""
+    with serving(*options, token=TOKEN):
+        page.wait_for("needs its token", "#login")
+        page.press("wrong", webdriver.Keys.ENTER)
+        page.wait_for("refused", "#status")

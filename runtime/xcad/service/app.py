@@ -27,7 +27,7 @@ def build_app(
     # FastAPI's documentation pages load their scripts from the internet.
     app = FastAPI(title="xcad", version=__version__, description=RESEARCH_NOTICE, docs_url=None, redoc_url=None)
     add_routes(app, diagnoser, worker, limits)
-    add_page(app, watching=captures is not None)
+    add_page(app, watching=captures is not None, model_sha256=diagnoser._bundle.sha256)
     if captures is not None:
         add_captures(app, diagnoser, worker, captures)
     refuse = partial(refusal, diagnoser)

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from fastapi import FastAPI, Response
 
+from xcad.bundle import digest_of
 from xcad.diagnoser import Diagnoser
 from xcad.report import STYLESHEET
 from xcad.report.templating import templates
 from xcad.service.answers import answer
 from xcad.service.captures import Captures
 from xcad.service.worker import Worker
+from xcad.version import __version__
 
 _FOLDER = Path(__file__).parent / "page"
 _ASSETS = {
@@ -21,12 +23,14 @@ _ASSETS = {
 }
 _POLICY = "default-src 'self'; img-src data:; style-src 'self' 'unsafe-inline'; base-uri 'none'; frame-ancestors 'none'"
 
-PAGE_FILES = ("/", *_ASSETS)  # these hold no data, and the page needs them to ask for the token
+PAGE_FILES = ("/", "/setup", *_ASSETS)  # these hold no data, and the page needs them to ask for the token
 
 
-def add_page(app: FastAPI, watching: bool) -> None:
-    page = templates.from_string((_FOLDER / "index.html").read_text(encoding="utf-8")).render(watching=watching)
-    app.get("/", include_in_schema=False)(_constant(page, "text/html"))
+def add_page(app: FastAPI, watching: bool, model_sha256: str = "") -> None:
+    setup = digest_of([watching, model_sha256, __version__])  # an open page reloads when this changes
+    template = templates.from_string((_FOLDER / "index.html").read_text(encoding="utf-8"))
+    app.get("/", include_in_schema=False)(_constant(template.render(watching=watching, setup=setup), "text/html"))
+    app.get("/setup", include_in_schema=False)(_constant(setup, "text/plain"))
     for path, (file, media_type) in _ASSETS.items():
         app.get(path, include_in_schema=False)(_constant(file.read_text(encoding="utf-8"), media_type))
 

@@ -6,6 +6,8 @@ import { addViewer } from "./viewer.js";
 const element = (id) => document.getElementById(id);
 const watching = "watching" in document.body.dataset;
 const IDLE = watching ? "Waiting for the next capture." : "Ready.";
+const REFUSED = "That token was refused.";
+const SETUP_MS = 2000;
 
 let turn = new AbortController();
 let following = false;
@@ -36,6 +38,7 @@ function offer(label, action) {
 
 function show(sheet, name) {
   element("result").replaceChildren(sheet);
+  if (!sheet.matches(".report")) sheet.querySelector(".name").textContent = name; // the status isn't printed
   const headline = sheet.querySelector(".headline").textContent;
   element("status").replaceChildren(Object.assign(document.createElement("bdi"), { textContent: name }), `: ${headline}`);
   element("print").disabled = !sheet.matches(".report");
@@ -80,7 +83,8 @@ async function diagnose(name, address, body, force = false) {
 function take(files) {
   if (files.length !== 1) {
     begin("");
-    return show(failure("Give one image file at a time."), `${files.length} files`);
+    const reason = files.length ? "Give one image file at a time." : "That was text or a link. Give the image itself.";
+    return show(failure(reason), `${files.length || "No"} files`);
   }
   const form = new FormData();
   form.append("image", files[0]);
@@ -99,13 +103,22 @@ function onCapture({ id, stage, name, time }, fromBefore) {
 
 function onContact(inContact) {
   element("lost").hidden = inContact;
-  for (const id of ["result", "status", "print"]) element(id).hidden = !inContact;
+  element("result").hidden = element("print").hidden = !inContact;
+  element("status").hidden = !inContact && element("status").textContent !== REFUSED;
+}
+
+// A service that starts again may have another model, or watch a folder whose captures this page would never show.
+async function reloadIfChanged() {
+  const setup = await fetch("setup", { signal: AbortSignal.timeout(SETUP_MS) })
+    .then((response) => response.ok && response.text())
+    .catch(() => null);
+  if (setup && setup !== document.body.dataset.setup) location.reload();
 }
 
 async function connect() {
   const response = await request("v1/model").catch(() => null);
   if (!response?.ok) {
-    const refused = sessionStorage.getItem("token") ? "That token was refused." : "";
+    const refused = sessionStorage.getItem("token") ? REFUSED : "";
     element("status").textContent = response?.status === 401 ? refused : "The service didn't answer. Reload the page.";
     return;
   }
@@ -148,4 +161,5 @@ addEventListener("drop", (event) => {
 });
 addEventListener("pagehide", () => begin(IDLE)); // the Back button must not bring a result back
 
+setInterval(reloadIfChanged, SETUP_MS);
 connect();
