@@ -41,6 +41,6 @@ def decision_contrasts(taxonomy: Taxonomy, true: Array, scores: Array) -> list[C
         for index, code in enumerate(codes[:1] if len(codes) == 2 else codes):  # of two, one mirrors the other
             name = f"{place}{code} against {', '.join(other for other in codes if other != code)}"
             chosen = conditional.argmax(axis=1) == index
-            if positive[:, index].any():
+            if positive[:, index].any() or (len(codes) == 2 and asked.any()):
                 contrasts.append(Contrast(name, true[asked], positive[:, index], chosen, conditional[:, index]))
     return contrasts

@@ -21,7 +21,7 @@ from xcad_benchmarks.options import DataSetOption, LimitOption, SplitOption
 from xcad_benchmarks.robustness import UNCHANGED, diagnose_perturbed, score_robustness
 from xcad_benchmarks.splits import describe_draw, held_out, limited, load_as_trained, name_data_set
 from xcad_benchmarks.tables import show
-from xcad_benchmarks.targets import Targets, targets_for
+from xcad_benchmarks.targets import Targets, targets_on
 from xcad_training.datasets import in_split
 from xcad_training.findings import label_findings
 from xcad_training.images import leaf_labels
@@ -41,7 +41,8 @@ def _select(bundle: Bundle, data: Path, data_set: str | None, split: str, limit:
     whole = held_out(bundle, data, data_set, split)
     leaf_labels(whole, bundle.taxonomy)  # an unknown label is named before the long part
     samples = limited(whole, limit)
-    return _Selection(samples, f"{data_set} {split}, {describe_draw(samples, whole)}", targets_for(bundle, data_set))
+    title = f"{data_set} {split}, {describe_draw(samples, whole)}"
+    return _Selection(samples, title, targets_on(bundle, data_set, split, whole))
 
 
 def _ran_on(backend: BackendInfo) -> str:
@@ -63,21 +64,25 @@ def accuracy(
     """Score the diagnoses, the flag and the findings, through the runtime."""
     if chart is not None:
         with needs_extra("bench"):
-            from xcad_benchmarks.roc_chart import roc_png
+            from xcad_benchmarks.roc_chart import check_replaceable, roc_png
 
     bundle = Bundle(model)
     samples, title, targets = _select(bundle, data, data_set, split, limit)
+    if chart is not None:
+        check_replaceable(chart, [data, data / samples[0].data_set, *(sample.image for sample in samples)])
     if bundle.justifies:  # a finding that the lexicon lacks is named before the long part
         label_findings((sample for sample in samples if sample.digest), bundle.lexicon)
     with Diagnoser(model, backend, precision, views=views) as diagnoser:
         results = [diagnose_sample(diagnoser, sample) for sample in progress(samples, "Diagnosing")]
     title += f", {_ran_on(results[0].backend)}" + (f", {views} views" if views > 1 else "")
     scored = Accuracy(bundle, samples, results, targets)
-    show(f"{title}, {_INTERVALS}", scored.report(), as_json, bundle)
-    if chart is not None:
-        panels = {"Each class against the rest": scored.classes, "Each decision": scored.decisions}
-        write_atomically(chart, roc_png(f"{bundle.name} {bundle.version}: {title}", panels))
-        complain(f"Chart: {chart}")
+    try:
+        show(f"{title}, {_INTERVALS}", scored.report(), as_json, bundle)
+    finally:  # also after a closed pipe
+        if chart is not None:
+            panels = {"Each class against the rest": scored.classes, "Each decision": scored.decisions}
+            write_atomically(chart, roc_png(f"{bundle.name} {bundle.version}: {title}", panels))
+            complain(f"Chart: {chart}")
 
 
 def robustness(
@@ -153,7 +158,8 @@ def sentences(
         from xcad_training.stage import quieten_lightning
 
     quieten_lightning()
-    show(f"{title}, {_INTERVALS}", compare_sentences(bundle, train, val, samples, steps), as_json, bundle)
+    report = compare_sentences(bundle, train, val, samples, steps, len(train) == len(in_split(learning, "train")))
+    show(f"{title}, {_INTERVALS}", report, as_json, bundle)
 
 
 def ablation(

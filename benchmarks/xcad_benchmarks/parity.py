@@ -25,6 +25,8 @@ from xcad_training.samples import Sample
 
 def measure_parity(bundle: Bundle, samples: Sequence[Sample], checkpoint: Path | None, threads: int) -> list[Figure]:
     torch.set_num_threads(threads)
+    if quantised := "int8" in bundle.precisions:
+        leaf_labels(samples, bundle.taxonomy)  # an unknown label is named before the long part
     model = Model.from_bundle(bundle) if checkpoint is None else Model.from_checkpoint(checkpoint).round_to_fp16()
     if not _answer_alike(model, bundle):
         raise DataError(f"{checkpoint} is not the checkpoint that {bundle.folder} was exported from")
@@ -32,7 +34,6 @@ def measure_parity(bundle: Bundle, samples: Sequence[Sample], checkpoint: Path |
     logger.info("Running %d images in PyTorch, with and without the masks, then in the runtime", len(images))
     reference, unmasked = ([model.explain(image, masks) for image in images] for masks in (True, False))
     fp32 = run_on_cpu(bundle, "fp32", images)
-    quantised = "int8" in bundle.precisions
     name, default = ("INT8", run_on_cpu(bundle, "int8", images)) if quantised else ("fp32", fp32)
     exact = compare(reference, fp32, bundle.taxonomy)
     same_sentence = exact.same_sentence if bundle.justifies else None

@@ -47,7 +47,7 @@ def held_out(bundle: Bundle, data: Path, data_set: str, split: str) -> list[Samp
             f"{data / data_set} is split differently from the data that {bundle.name} was trained on, so its {split} "
             "images may be ones that the model has seen. See Data in docs/training.md"
         )
-    chosen = in_split(samples, split)
+    chosen = _each_once(in_split(samples, split))
     seen = known_splits(bundle.manifest["training_data"])
     if known := [sample.name for sample in chosen if seen.get(sample.digest) == "train"]:
         raise DataError(
@@ -59,6 +59,15 @@ def held_out(bundle: Bundle, data: Path, data_set: str, split: str) -> list[Samp
     if named and bundle.manifest["split_sha256"].keys() & _FROM_ISIC:
         _warn_of_flattery(named, f"are named as in the ISIC Archive, part of which {bundle.name} was trained on")
     return chosen
+
+
+def _each_once(samples: Sequence[Sample]) -> list[Sample]:
+    first: dict[str | Sample, Sample] = {}
+    if copies := [sample.name for sample in samples if first.setdefault(sample.digest or sample, sample) is not sample]:
+        logger.warning(
+            "Warning: %d images, such as %s, are copies of others, and are left out.", len(copies), copies[0]
+        )
+    return list(first.values())
 
 
 def _warn_of_flattery(names: Sequence[str], reason: str) -> None:

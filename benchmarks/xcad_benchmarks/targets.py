@@ -1,10 +1,13 @@
 """What the shipped recipes aim for on the public data sets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from xcad.bundle import Bundle
+from xcad.bundle import Bundle, digest_of
+from xcad.log import logger
 from xcad_benchmarks.tables import Figure
 from xcad_training.public_data import DATA_SETS
+from xcad_training.samples import Sample
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,28 @@ _TARGETS = {
     ),
     ("breast-mass", "cbis-ddsm"): Targets(mean_auc=0.78),  # of two classes, each has the same AUC
 }
+# The names and labels that the model card's figures are for. A bundle records only its training split.
+_PUBLISHED = {
+    "ham10000": {"val": "336eebeab77c", "test": "b17db85e9de0"},
+    "isic2017": {"val": "7ad0d1e5621c", "test": "c49c73038dd8"},
+    "cbis-ddsm": {"val": "a0059598c61f", "test": "5540a012b307"},
+}
+
+
+def targets_on(bundle: Bundle, data_set: str, split: str, samples: Sequence[Sample]) -> Targets:
+    """Empty for a shipped model on other images than its card's, such as its validation images under another name."""
+    targets = targets_for(bundle, data_set)
+    if targets == Targets() or bundle.sha256 != Bundle(bundle.name).sha256:
+        return targets
+    if digest_of(sorted((sample.name, sample.label) for sample in samples)).startswith(_PUBLISHED[data_set][split]):
+        return targets
+    logger.warning(
+        "Warning: this is not the model card's %s split of %s, so its figures and targets don't apply. "
+        "Scores are too high if it holds images that calibrated the model.",
+        split,
+        data_set,
+    )
+    return Targets()
 
 
 def targets_for(bundle: Bundle, data_set: str) -> Targets:

@@ -195,6 +195,7 @@ def test_sentences_are_retrained_with_and_without_the_constraint(bench, exported
     assert {"BLEU-4", "ROUGE-L", "CIDEr", "Unique sentences", "Novel sentences"} < table.keys()
     # Two steps teach no grammar, so only the masks can make a sentence faithful.
     assert list(table["States the model's own findings and diagnosis"].values()) == [0, 0, 1]
+    assert [share is None for share in table["Novel sentences"].values()] == [False, False, True]
 
 
 def test_a_model_without_a_justifier_has_no_sentences_to_score(bench, exported, monkeypatch):

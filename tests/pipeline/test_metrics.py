@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
 from xcad import suitability
+from xcad.bundle import Bundle
 from xcad.lexicon import Lexicon
 from xcad.taxonomy import Taxonomy
 from xcad_benchmarks import metrics
@@ -24,8 +25,8 @@ from xcad_benchmarks.explanations import maps
 from xcad_benchmarks.perturbations import FLIP, perturb
 from xcad_benchmarks.sentences.run import Statement, check_findings
 from xcad_benchmarks.sentences.text_scores import novel_ratio, similarity, unique_ratio
-from xcad_benchmarks.splits import limited
-from xcad_benchmarks.targets import Targets, targets_for
+from xcad_benchmarks.splits import held_out, limited
+from xcad_benchmarks.targets import Targets, targets_for, targets_on
 from xcad_training.findings import UNKNOWN
 from xcad_training.recipe_files import load_recipe, load_taxonomy
 from xcad_training.samples import Sample
@@ -87,6 +88,28 @@ def test_a_vendor_s_model_has_no_targets(bundle):
     assert (targets().balanced_accuracy, targets().floor) == (0.8, 0.7)
     assert targets_for(bundle, "ham10000") == targets()
     assert targets(name="clinic") == targets(data="clinic.csv") == targets(parent={"name": "dermoscopy"}) == Targets()
+
+
+def test_a_shipped_model_has_no_targets_on_other_images_than_its_card_s(bundle, caplog):
+    assert targets_on(bundle, "isic2017", "test", [sample()]) == Targets()
+    assert "not the model card's test split of isic2017" in caplog.text
+
+
+@pytest.mark.parametrize("model", ["dermoscopy", "breast-mass"])
+def test_the_card_s_splits_have_targets_under_their_own_names_only(real_data, model):
+    bundle = Bundle(model)
+    for name in bundle.manifest["recipe"]["data_sets"]:
+        for split, other in (("val", "test"), ("test", "val")):
+            samples = held_out(bundle, real_data, name, split)
+            assert targets_on(bundle, name, split, samples) == targets_for(bundle, name) != Targets()
+            assert targets_on(bundle, name, other, samples) == Targets()
+
+
+def test_a_decision_of_two_is_scored_whichever_branch_the_data_has(bundle):
+    taxonomy, scores = bundle.taxonomy, np.full((2, 7), 1 / 7)
+    for code, positive in (("MEL", True), ("NV", False)):
+        *_, last = decision_contrasts(taxonomy, np.full(2, taxonomy.codes.index(code)), scores)
+        assert last.name.endswith("MEL against NV") and last.positive.tolist() == [positive] * 2
 
 
 def test_a_limit_keeps_every_class_and_their_shares():

@@ -251,6 +251,31 @@ def test_scoring_needs_no_patients_and_warns_of_public_images(bundle, copy, capl
     assert "such as photos/ISIC_0000001.jpg" in caplog.text
 
 
+def test_scoring_counts_identical_files_once_and_needs_no_patients_for_one_split(bundle, tmp_path, lesion_file, caplog):
+    shutil.copy(lesion_file, tmp_path / "again.jpg")
+    (tmp_path / "a.csv").write_text("image,label,split\nlesion.jpg,NV,test\nagain.jpg,NV,Testing\n")
+    assert len(held_out(bundle, tmp_path, "a.csv", "test")) == 1 and "are copies of others" in caplog.text
+    (tmp_path / "a.csv").write_text("image,label,split\nlesion.jpg,NV,test\nagain.jpg,NV,val\n")
+    with pytest.raises(DataError, match="has no patient"):
+        held_out(bundle, tmp_path, "a.csv", "test")
+
+
+def test_a_chart_replaces_an_earlier_chart_and_none_of_the_data(command, copy):
+    call = "xcad-bench", "accuracy", "--data", copy, "--data-set", "clinic", "--limit", 2, "--chart"
+    rewrite(copy, lambda text: text.replace(",other,", ",BKL,"))
+    for path in (copy / "clinic" / "labels.csv", copy / "clinic" / "photos" / "0039.jpg"):
+        before = path.read_bytes()
+        assert "would replace" in command(*call, path, status=2).stderr and path.read_bytes() == before
+    for _ in range(2):
+        command(*call, copy / "roc.png")
+
+
+def test_a_file_in_no_class_s_folder_is_reported(clinic, tmp_path, caplog):
+    shutil.copytree(clinic / "clinic" / "photos", tmp_path / "clinic" / "nevus" / "P1")
+    (tmp_path / "clinic" / "nevus" / "P1" / "0001.jpg").rename(tmp_path / "clinic" / "stray.jpg")
+    assert len(load_samples(tmp_path, ["clinic"])) == 38 and "stray.jpg, are in no class's folder" in caplog.text
+
+
 def test_a_copy_under_another_patient_is_a_leak(copy):
     nevi = [sample for sample in load_samples(copy, ["clinic"]) if sample.label == "NEVUS"]
     shutil.copy(*(next(sample.image for sample in nevi if sample.split == split) for split in ("train", "test")))

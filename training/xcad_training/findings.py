@@ -43,4 +43,5 @@ def _position(sample: Sample, attribute: str, value: str | None, lexicon: Lexico
     try:
         return list(map(plain, values)).index(plain(value))
     except ValueError:
-        raise DataError(f"{sample.name} has the {attribute} {value!r}; the lexicon has {', '.join(values)}") from None
+        known = f"the lexicon has {', '.join(values)}. Use those, or rename the column"
+        raise DataError(f"{sample.name} has the {attribute} {value!r}; {known}") from None

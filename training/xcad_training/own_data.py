@@ -49,18 +49,24 @@ def read_own(path: Path, name: str, unsplit: str | None, known: KnownSplits = NO
 
 def _from_folders(folder: Path, name: str) -> list[Sample]:
     """CLASS/PATIENT/image, or CLASS/image where every image is of another patient."""
-    samples, loose = [], 0
+    samples, unlabelled, loose = [], [], 0
     for path in files_in(folder):
         label, *rest = (relative := path.relative_to(folder)).parts
         if rest:
             loose += len(rest) == 1
             patient = rest[0] if len(rest) > 1 else relative.as_posix()
             samples.append(Sample(name, relative.as_posix(), label.upper(), patient.upper(), "", path))
+        else:
+            unlabelled.append(path)
     for link in folder.rglob("*"):
         if link.is_symlink() and link.is_dir():
             logger.warning("Warning: %s is a link to a folder, so its images are left out.", link)
     if not samples:
         raise DataError(f"{folder} has neither {LABELS} nor a folder of images for each class")
+    if unlabelled:
+        logger.warning(
+            "Warning: %d files, such as %s, are in no class's folder, and are left out.", len(unlabelled), unlabelled[0]
+        )
     if loose:
         logger.warning("Warning: %d images are in no patient's subfolder, so each counts as another patient's.", loose)
     return samples
@@ -71,11 +77,12 @@ def _from_table(path: Path, name: str, needs_patients: bool) -> list[Sample]:
     files = find_listed(path, rows)
     if needs_patients:
         _warn_of_overlooked_columns(path, rows)
+    several_splits = len({_SPLITS.get(row.get("split", "").lower()) for row in rows}) > 1
     samples, owners = dict[Path, Sample](), dict[str, str]()
     for row, file in zip(rows, files, strict=True):
         image, label = row.pop("image"), row.pop("label").upper()
         patient, lesion, split = (row.pop(column, "") for column in ("patient", "lesion", "split"))
-        if not patient and not lesion and (needs_patients or split):
+        if not patient and not lesion and (needs_patients or several_splits):
             raise DataError(f"{path}: {image} has no patient or lesion, by which splits are kept apart")
         owner = (patient or lesion or image).upper()
         if split and split.lower() not in _SPLITS:

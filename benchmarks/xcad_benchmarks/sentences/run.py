@@ -25,6 +25,8 @@ from xcad_training.model import Model
 from xcad_training.recipe import JustifierStage
 from xcad_training.samples import Sample
 
+_OWN = "The bundle's own, with masks"
+
 
 class Statement(NamedTuple):
     sentence: str
@@ -32,8 +34,14 @@ class Statement(NamedTuple):
 
 
 def compare_sentences(
-    bundle: Bundle, train: Sequence[Sample], val: Sequence[Sample], scored: Sequence[Sample], steps: int | None
+    bundle: Bundle,
+    train: Sequence[Sample],
+    val: Sequence[Sample],
+    scored: Sequence[Sample],
+    steps: int | None,
+    whole: bool = True,
 ) -> Report:
+    """Unless `train` is the `whole` split, it can't tell which of the bundle's own sentences are novel."""
     model = Model.from_bundle(bundle)
     assert model.recipe.justifier is not None
     options = model.recipe.justifier
@@ -51,7 +59,7 @@ def compare_sentences(
     for name, weight in (("With the constraint, no masks", alpha), ("Without it, no masks", 0.0)):
         replace_justifier(model, options.model_copy(update={"constraint_weight": weight}), *learning)
         statements[name] = [_unmasked(model, image) for image in progress(images, "Decoding")]
-    statements["The bundle's own, with masks"] = _through_runtime(bundle, samples)
+    statements[_OWN] = _through_runtime(bundle, samples)
 
     references, corpus = _texts(bundle, truth), [text for texts in _texts(bundle, learning[0]) for text in texts]
     bootstrap, findings = Bootstrap(leaf_labels(samples, bundle.taxonomy)), truth.findings.numpy()
@@ -64,7 +72,8 @@ def compare_sentences(
         }
         column |= {measure: Figure(name, value) for measure, value in similarity(sentences, references).items()}
         column["Unique sentences"] = Figure(name, unique_ratio(sentences), ".1%")
-        column["Novel sentences"] = Figure(name, novel_ratio(sentences, corpus), ".1%")
+        novel = novel_ratio(sentences, corpus) if whole or name != _OWN else None
+        column["Novel sentences"] = Figure(name, novel, ".1%")
         for measure, figure in column.items():
             cells.setdefault(measure, []).append(figure)
     notes = [
