@@ -56,7 +56,7 @@ class Arrivals:
         """Now and then, the files that have changed unreported: polling misses all but a later modification time."""
         if (started := time.monotonic()) < self._next_sweep:
             return []
-        changed = [path for path, (stamp, _) in self._done.items() if stamp_of(path) not in (stamp, None)]
+        changed = [path for path, (stamp, _) in self._done.items() if stamp_of(path) != stamp and os.path.isfile(path)]
         self._next_sweep = started + max(_SWEEP_SECONDS, (time.monotonic() - started) / _SWEEP_SHARE)
         return changed
 

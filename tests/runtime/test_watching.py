@@ -111,6 +111,17 @@ def test_a_move_whose_names_are_reported_apart_is_no_capture(tmp_path, reported)
     assert arrivals == [str(tmp_path / "copy")]
 
 
+def test_a_linked_folder_that_changes_is_no_overlooked_file(tmp_path):
+    (tmp_path / "archive").mkdir()
+    os.utime(tmp_path / "archive", (0, 0))
+    (tmp_path / "link").symlink_to(tmp_path / "archive")
+    (tmp_path / "IMG").touch()
+    files = Arrivals([str(tmp_path / name) for name in ("link", "IMG")], print, print, SETTLE, GIVE_UP)
+    for name in ("archive/new", "IMG"):
+        (tmp_path / name).write_bytes(b"more")
+    assert files.overlooked() == [str(tmp_path / "IMG")]
+
+
 def test_a_bad_file_is_reported_and_the_watch_goes_on(tmp_path):
     with watching(tmp_path, patience=0.2) as (next_capture, _):
         (tmp_path / "cut.jpg").write_bytes(photograph(0)[:3000])
