@@ -255,9 +255,10 @@ def test_scoring_counts_identical_files_once_and_needs_no_patients_for_one_split
     shutil.copy(lesion_file, tmp_path / "again.jpg")
     (tmp_path / "a.csv").write_text("image,label,split\nlesion.jpg,NV,test\nagain.jpg,NV,Testing\n")
     assert len(held_out(bundle, tmp_path, "a.csv", "test")) == 1 and "are copies of others" in caplog.text
-    (tmp_path / "a.csv").write_text("image,label,split\nlesion.jpg,NV,test\nagain.jpg,NV,val\n")
-    with pytest.raises(DataError, match="has no patient"):
-        held_out(bundle, tmp_path, "a.csv", "test")
+    for other, message in (("val", "has no patient"), ("tset", "got 'tset'"), ("", "has no split")):
+        (tmp_path / "a.csv").write_text(f"image,label,split\nlesion.jpg,NV,test\nagain.jpg,NV,{other}\n")
+        with pytest.raises(DataError, match=message):
+            held_out(bundle, tmp_path, "a.csv", "test")
 
 
 def test_a_chart_replaces_an_earlier_chart_and_none_of_the_data(command, copy):

@@ -77,7 +77,7 @@ def _from_table(path: Path, name: str, needs_patients: bool) -> list[Sample]:
     files = find_listed(path, rows)
     if needs_patients:
         _warn_of_overlooked_columns(path, rows)
-    several_splits = len({_SPLITS.get(row.get("split", "").lower()) for row in rows}) > 1
+    several_splits = len({_SPLITS.get(row.get("split", "").lower()) for row in rows} - {None}) > 1
     samples, owners = dict[Path, Sample](), dict[str, str]()
     for row, file in zip(rows, files, strict=True):
         image, label = row.pop("image"), row.pop("label").upper()
