@@ -162,6 +162,22 @@ def test_the_csv_overwrites_no_image(command, lesion_file, tmp_path, table, imag
     assert (tmp_path / table).read_bytes().startswith(b"\xff\xd8")
 
 
+@pytest.mark.parametrize("inputs", [["captuers"], ["unmounted"], ["a.jgp", "*.jgp", "unmounted"]])
+def test_a_batch_that_finds_no_file_keeps_earlier_results(command, lesion_file, tmp_path, inputs):
+    def run(*names):
+        done = command("xcad-infer", *names, "--json", "--out", "out", "--csv", "out/all.csv", status=1, cwd=tmp_path)
+        return done, {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+
+    (tmp_path / "unmounted").mkdir()
+    _, first = run(*inputs)
+    assert first["all.csv"].count(b",error,") == len(inputs)  # there was nothing to keep
+    _, earlier = run(lesion_file, *inputs)
+    assert earlier["all.csv"].count(b",ok,") == 1
+    done, later = run(*inputs)
+    assert later == earlier and "all.csv keeps an earlier run's results" in done.stderr
+    assert [result["status"] for result in results_of(done)] == ["error"] * len(inputs)
+
+
 def test_an_explanation_under_another_name_is_not_diagnosed(command, diagnoser, lesion_file, tmp_path):
     command("xcad-infer", lesion_file, "--out", tmp_path / "out")
     picture = shutil.copy(tmp_path / "out" / "lesion.jpg.xcad.png", tmp_path / "renamed.png")

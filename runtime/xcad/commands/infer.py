@@ -14,7 +14,7 @@ from xcad.backends.selection import BackendChoice, PrecisionChoice, default_thre
 from xcad.bundle import DEFAULT_MODEL
 from xcad.commands.common import EnginesOption, ModelOption, RebuildOption, ThreadsOption, complain, make_app, run
 from xcad.commands.recorder import Recorder
-from xcad.commands.runs import plan_batch, run_batch, run_watch
+from xcad.commands.runs import keeps_earlier, plan_batch, run_batch, run_watch
 from xcad.diagnoser import Diagnoser
 from xcad.errors import XcadError
 from xcad.examination import examine
@@ -76,7 +76,7 @@ def infer(
             folder = OutputFolder(out, bundle, dicom)
             if not folder.has_reports:
                 complain('For HTML reports too, run this in xcad\'s source folder: pip install ".[report]"')
-        if csv is not None:
+        if csv is not None and (watch or not keeps_earlier(csv, jobs)):
             spreadsheet = stack.enter_context(closing(Spreadsheet(csv, bundle.taxonomy.codes, extend=watch)))
         recorder = Recorder(bundle.taxonomy, as_json, folder, spreadsheet)
         work = partial(examine, diagnoser, folder, force)

@@ -10,7 +10,7 @@ from xcad.commands.common import complain
 from xcad.commands.progress import with_progress
 from xcad.commands.recorder import Recorder
 from xcad.examination import Examination
-from xcad.files import same_file
+from xcad.files import first_bytes, same_file
 
 Examine = Callable[[Job], Examination]
 
@@ -22,7 +22,16 @@ def plan_batch(arguments: Sequence[str], table: Path | None, with_outputs: bool 
     return PackedJobs(jobs)
 
 
+def keeps_earlier(overview: Path, jobs: PackedJobs) -> bool:
+    """Whether to spare a CSV or index, which it says: a mistyped name or an unmounted share must not cost results."""
+    if any(job.error is None and os.path.exists(job.path) for job in jobs) or not first_bytes(overview, 1):
+        return False
+    complain(f"{overview} keeps an earlier run's results, since no image was found")
+    return True
+
+
 def run_batch(jobs: PackedJobs, examine: Examine, workers: int, recorder: Recorder, summed_up: bool) -> None:
+    indexed = summed_up and recorder.folder is not None and not keeps_earlier(recorder.folder.index, jobs)
     try:
         with (
             closing(in_order(examine, jobs, workers)) as examinations,
@@ -33,9 +42,10 @@ def run_batch(jobs: PackedJobs, examine: Examine, workers: int, recorder: Record
         if recorder.counts["ok"]:
             recorder.show_notices()
     finally:  # also after Ctrl-C or a closed pipe
-        if summed_up:
-            not_reached = len(jobs) - recorder.counts["all"]
+        not_reached = len(jobs) - recorder.counts["all"]
+        if indexed:
             recorder.write_index(not_reached)
+        if summed_up:
             recorder.summarise(not_reached)
         else:
             recorder.check_old_index()
