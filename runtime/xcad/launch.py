@@ -20,3 +20,6 @@ def _entry_point(module: str) -> Callable[[], None]:
 infer = _entry_point("xcad.commands.infer")
 doctor = _entry_point("xcad.commands.doctor")
 serve = _entry_point("xcad.commands.serve")
+train = _entry_point("xcad_training.cli")
+export = _entry_point("xcad_export.cli")
+bench = _entry_point("xcad_benchmarks.cli")

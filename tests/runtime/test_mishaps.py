@@ -33,6 +33,14 @@ def whole_rows(path):
     return rows
 
 
+@pytest.mark.parametrize("name", ["infer", "serve", "doctor", "train", "export", "bench"])
+def test_ctrl_c_is_quiet_while_a_command_loads(tmp_path, name):
+    (tmp_path / "typer.py").write_text("import signal\nsignal.raise_signal(signal.SIGINT)\n")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run([PROGRAM.with_name(f"xcad-{name}")], env=environment, capture_output=True, check=False)
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
+
+
 @pytest.mark.parametrize(("mishap", "status"), [("interrupt", 130), ("closed pipe", 1)])
 def test_a_batch_that_is_stopped(lesion_file, tmp_path, mishap, status):
     fill(tmp_path / "in", lesion_file, 200)
