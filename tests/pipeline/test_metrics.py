@@ -192,3 +192,10 @@ def test_the_rule_for_noise(right, verdict):
 
     difference, said = compare(outcome(right), outcome((100, 100, 100)))
     assert (difference.value, said) == (pytest.approx(np.mean(right) / 200 - 0.5), verdict)
+
+
+@pytest.mark.parametrize(("images", "verdict"), [(3, "only noise"), (5, "only noise"), (6, "better")])
+def test_a_few_images_that_all_favour_one_row_may_be_chance(images, verdict):
+    true = np.arange(images) % 2
+    right, wrong = (Outcome(true, np.eye(2)[[said] * 3]) for said in (true, 1 - true))
+    assert compare(right, wrong)[1] == verdict
