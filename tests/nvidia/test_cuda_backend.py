@@ -4,10 +4,13 @@ import ctypes
 import os
 import sys
 from collections import Counter
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from simulated_driver import SimulatedDriver
 
 import xcad
 from xcad import machine
@@ -20,6 +23,7 @@ CUDA = "CUDAExecutionProvider"
 def runtime(monkeypatch):
     ort = import_onnxruntime()
     state = SimpleNamespace(counts=Counter(), providers=[CUDA, "CPUExecutionProvider"], read_on_cpu=None)
+    state.driver = driver = SimulatedDriver()
 
     class Value:
         def __init__(self, array, device, index):
@@ -47,7 +51,9 @@ def runtime(monkeypatch):
 
     class Session(ort.InferenceSession):
         def __init__(self, path, options, providers, **rest):
-            assert providers[0][0] == CUDA
+            assert providers[0][0] == CUDA and int(providers[0][1]["user_compute_stream"]) in driver.live
+            assert options.use_deterministic_compute
+            self.graph = Path(path).name.partition(".")[0]
             super().__init__(path, options, ["CPUExecutionProvider"], **rest)
 
         def get_providers(self):
@@ -56,8 +62,12 @@ def runtime(monkeypatch):
         def io_binding(self):
             return Binding(self)
 
+        def run_with_iobinding(self, binding, options):
+            driver.enqueue(self.graph, partial(super().run_with_iobinding, binding), waits=options is None)
+
     simulated = SimpleNamespace(
         SessionOptions=ort.SessionOptions,
+        RunOptions=ort.RunOptions,
         InferenceSession=Session,
         OrtValue=SimpleNamespace(ortvalue_from_numpy=Value),
         get_available_providers=lambda: [CUDA],
@@ -65,11 +75,12 @@ def runtime(monkeypatch):
         disable_telemetry_events=lambda: None,
     )
     state.install = lambda: monkeypatch.setitem(sys.modules, "onnxruntime", simulated)
-    monkeypatch.setattr(machine, "nvidia_driver", lambda: "simulated")
+    monkeypatch.setattr(machine, "nvidia_driver", lambda: driver)
     monkeypatch.setattr(machine, "gpu_name", lambda: "Simulated GPU")
     for name in ("tensorrt", "tensorrt_rtx"):
         monkeypatch.setitem(sys.modules, name, None)
-    return state
+    yield state
+    assert not driver.live and driver.contexts == 0
 
 
 def test_state_stays_on_the_device_and_the_result_is_the_cpu_s(runtime, lesion, capsys):
@@ -83,6 +94,24 @@ def test_state_stays_on_the_device_and_the_result_is_the_cpu_s(runtime, lesion, 
     assert result.probabilities == pytest.approx(expected.probabilities, abs=1e-5)
     assert runtime.counts == {"upload": 1, "download": 1}
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("views", [1, 2])
+@pytest.mark.parametrize("cause", ["reads_the_host", "calls_the_host", "breaks_the_capture"])
+def test_calls_are_replayed_unless_that_is_unsafe(runtime, lesion, caplog, cause, views):
+    images = [lesion, lesion[::-1].copy()]
+    with xcad.Diagnoser(backend="cpu", precision="fp32", views=views) as diagnoser:
+        expected = [diagnoser.diagnose(image, channels="rgb", force=True) for image in images]
+    runtime.install()
+    setattr(runtime.driver, cause, {"taxonomy_step"})
+    with xcad.Diagnoser(backend="cuda", precision="fp32", views=views) as diagnoser:
+        runtime.driver.not_replayed.clear()
+        results = [diagnoser.diagnose(image, channels="rgb", force=True) for image in images]
+    assert runtime.driver.not_replayed == {"taxonomy_step"}
+    assert ("capture failed" in caplog.text) == (cause == "breaks_the_capture")
+    for result, reference in zip(results, expected, strict=True):
+        assert result.sentence == reference.sentence
+        assert result.probabilities == pytest.approx(reference.probabilities, abs=1e-5)
 
 
 def test_a_silent_fall_back_to_the_cpu_is_an_error(runtime):
@@ -104,6 +133,13 @@ def test_the_cpu_wheel_is_named_as_the_cause(runtime, monkeypatch):
     monkeypatch.setattr(import_onnxruntime(), "get_available_providers", lambda: ["CPUExecutionProvider"])
     with pytest.raises(xcad.BackendError, match=r"no CUDA provider.*onnxruntime-gpu"):
         xcad.Diagnoser(backend="cuda")
+
+
+def test_its_released_names_still_import():
+    from xcad.backends import ort_cuda
+    from xcad.backends.onnx_runtime import INSTALL_GPU, CudaBackend
+
+    assert (INSTALL_GPU, CudaBackend) == (ort_cuda.INSTALL_GPU, ort_cuda.CudaBackend)
 
 
 @pytest.mark.skipif(machine.nvidia_driver() is not None, reason="this machine has an NVIDIA driver")

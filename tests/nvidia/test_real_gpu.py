@@ -41,10 +41,10 @@ def test_the_known_answer_from_one_graph_launch(bundle, choice, caplog):
 
 def test_four_threads_get_the_cpu_s_results(choice):
     with xcad.Diagnoser(backend="cpu", precision="fp32") as cpu:
-        expected = [cpu.diagnose(image, channels="rgb") for image in IMAGES]
+        expected = [cpu.diagnose(image, channels="rgb", force=True) for image in IMAGES]
     with or_skip(lambda: xcad.Diagnoser("dermoscopy", *choice)) as gpu, ThreadPoolExecutor(4) as pool:
-        serial = [gpu.diagnose(image, channels="rgb") for image in IMAGES]
-        assert list(pool.map(lambda image: gpu.diagnose(image, channels="rgb"), IMAGES)) == serial
+        serial = [gpu.diagnose(image, channels="rgb", force=True) for image in IMAGES]
+        assert list(pool.map(lambda image: gpu.diagnose(image, channels="rgb", force=True), IMAGES)) == serial
         for colour in [(0, 0, 0), (255, 255, 255), (255, 0, 0)]:
             assert gpu.diagnose(np.full((99, 99, 3), colour, np.uint8), channels="rgb", force=True).status == "ok"
     for result, reference in zip(serial, expected, strict=True):

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import cv2
 
 from xcad import known_answer, machine
-from xcad.backends.onnx_runtime import CpuBackend, CudaBackend
+from xcad.backends.onnx_runtime import CpuBackend
 from xcad.backends.protocol import Backend
 from xcad.bundle import Bundle, Precision
 from xcad.errors import BackendError
@@ -84,6 +84,8 @@ def _open(name: BackendChoice, bundle: Bundle, request: Request) -> Backend:
             "backend_unavailable",
         )
     if name == "cuda":
+        from xcad.backends.ort_cuda import CudaBackend
+
         return _proved(bundle, CudaBackend(bundle, precision))
     from xcad.backends.engine_cache import engine_folder, open_tensorrt
 
