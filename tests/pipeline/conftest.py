@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from drawn_data import write_data, write_recipe
@@ -28,6 +30,20 @@ def exported(command, data, trained, tmp_path_factory):
     out = tmp_path_factory.mktemp("bundles") / "tiny"
     command("xcad-export", "bundle", trained / "checkpoint.safetensors", "--data", data, "--out", out)
     return out
+
+
+@pytest.fixture
+def no_gpu():
+    """The environment for a command that must train on the CPU."""
+    return os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture
+def exact_sums():
+    """A GPU otherwise adds gradients up in any order."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ from xcad_training.diagnosis_stage import DiagnosisTraining
 from xcad_training.images import load_images
 from xcad_training.model import Model
 from xcad_training.recipe_files import load_recipe
+from xcad_training.stage import Cluster
 from xcad_training.storage import load_state
 from xcad_training.train import train
 
@@ -107,7 +108,7 @@ def test_a_pickle_or_an_unfinished_run_is_not_a_checkpoint(trained, tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
-def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, recipe, tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, recipe, exact_sums, tmp_path, monkeypatch):
     tiny = load_recipe(recipe)
     tiny = tiny.model_copy(update={"diagnosis": tiny.diagnosis.model_copy(update={"optimizer": optimizer})})
     short = tiny.model_copy(
@@ -133,6 +134,13 @@ def test_an_interrupted_run_resumes_to_the_same_weights(optimizer, data, recipe,
     assert all(torch.equal(resumed[name], unbroken[name]) for name in unbroken)
     with pytest.raises(DataError, match="from another recipe"):
         train(load_recipe(write_recipe(tmp_path / "other.yaml", seed=1)), data, tmp_path / "broken")
+
+
+def test_more_devices_than_gpus_are_refused_before_any_work(data, recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(DataError, match="--devices is 2, and the number of GPUs here is 1"):
+        train(load_recipe(recipe), data, tmp_path / "run", Cluster(devices=2))
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -63,6 +63,29 @@ def test_going_on_with_other_devices_is_warned_of(before, rounds, warned, tmp_pa
     assert ("batch size changes" in caplog.text) == warned
 
 
+class Drawn(OneBadStep):
+    def __init__(self, rounds, processes):
+        super().__init__(bad_step=None)
+        self.schedule, self.seen = Schedule(rounds=rounds, steps_per_round=3), []
+        self.drawing_processes = lambda: processes
+
+    def draw(self, random, progress):
+        return (torch.tensor(random.random(), dtype=torch.float32),)
+
+    def loss(self, batch):
+        self.seen.append(batch[0].item())
+        return super().loss(batch)
+
+
+@pytest.mark.parametrize("processes", [0, 2])
+def test_a_resumed_run_draws_what_an_unbroken_one_does(processes, tmp_path):
+    (unbroken := Drawn(3, 0)).fit(tmp_path / "unbroken.safetensors")
+    parts = [Drawn(rounds, processes) for rounds in (1, 3)]
+    for part in parts:
+        part.fit(tmp_path / "resume.safetensors")
+    assert parts[0].seen + parts[1].seen == unbroken.seen and len(set(unbroken.seen)) == 9
+
+
 class Signalled(OneBadStep):
     def __init__(self, number):
         super().__init__(bad_step=None)

@@ -90,13 +90,13 @@ def test_a_timm_teacher_that_is_missing_is_named(model):
         TimmTeacher(TeacherStage(model=model), 7)
 
 
-def test_the_shipped_last_stage_runs_on_two_processes(command, data, exported, untrained_convnext, tmp_path):
+def test_the_shipped_last_stage_runs_on_two_processes(command, data, no_gpu, exported, untrained_convnext, tmp_path):
     stage = yaml.safe_load((files("xcad_training") / "recipes/dermoscopy-averaged.yaml").read_text())["diagnosis"]
     brief = {"rounds": 2, "steps_per_round": 2, "batch": 4, "validate_every": 2}
     stage["distillation"]["teachers"][0] |= brief | {"model": untrained_convnext, "size": 64, "early_sizes": {32: 0.5}}
     stage |= brief | {"learning_rate": 0.01, "early_sizes": {32: 0.5}}
     recipe = write_recipe(tmp_path / "recipe.yaml", parent=str(exported), diagnosis=stage, lexicon=None)
-    command("xcad-train", recipe, "--data", data, "--out", tmp_path / "run", "--devices", 2)
+    command("xcad-train", recipe, "--data", data, "--out", tmp_path / "run", "--devices", 2, env=no_gpu)
     finished = Model.from_checkpoint(tmp_path / "run").diagnosis.encoder.state_dict()
     start = Model.from_bundle(Bundle(exported)).diagnosis.encoder.state_dict()
     trained = load_state(tmp_path / "run/resume-diagnosis.safetensors")["state_dict"]

@@ -40,6 +40,10 @@ class Cluster:
     devices: int = 1  # GPUs on each machine, or CPU processes where there are none
     nodes: int = 1
 
+    def check(self) -> None:
+        if 0 < (gpus := torch.cuda.device_count()) < self.devices:
+            raise DataError(f"--devices is {self.devices}, and the number of GPUs here is {gpus}")
+
 
 ALONE = Cluster()
 
@@ -81,7 +85,8 @@ class Stage(LightningModule):
         return steps
 
     def _draw_step(self, index: int) -> Batch:
-        step = self.current_epoch * self.schedule.steps_per_round + index
+        # Not by `current_epoch`: on resuming, Lightning starts the drawing processes before it has moved that on.
+        step = self.global_step - self.global_step % self.schedule.steps_per_round + index
         return self.draw(np.random.default_rng([self.seed, step, self.global_rank]), self._progress(step))
 
     def _progress(self, step: int) -> float:

@@ -32,6 +32,7 @@ from xcad_training.stage import ALONE, Cluster
 
 def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Path | None:
     """Train, or resume what `out` holds, and return the checkpoint's path; None in a cluster's other processes."""
+    cluster.check()
     parent = None if recipe.parent is None else Bundle(recipe.parent)
     teachers = [BundleTeacher(Bundle(name), recipe) for name in recipe.teaching_bundles]
     sources = filter(None, [parent, *(teacher.bundle for teacher in teachers)])
