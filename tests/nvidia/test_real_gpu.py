@@ -8,6 +8,7 @@ import pytest
 
 import xcad
 from xcad import known_answer, machine
+from xcad.backends.replay import ReplayStream
 from xcad.backends.selection import Request, open_backend
 from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
@@ -50,6 +51,18 @@ def test_four_threads_get_the_cpu_s_results(choice):
     for result, reference in zip(serial, expected, strict=True):
         assert result.backend.name == choice[0]
         assert result.probabilities == pytest.approx(reference.probabilities, abs=0.03)
+
+
+@pytest.mark.parametrize("model", ["dermoscopy", "breast-mass"])
+@pytest.mark.parametrize("views", [1, 2])
+def test_the_cuda_backend_s_replays_change_no_bit(model, views, monkeypatch):
+    def results():
+        with or_skip(lambda: xcad.Diagnoser(model, "cuda", views=views)) as gpu:
+            return [gpu.diagnose(image, channels="rgb", force=True) for image in IMAGES]
+
+    replayed = results()
+    monkeypatch.setattr(ReplayStream, "record", lambda *_: None)
+    assert results() == replayed
 
 
 @pytest.mark.parametrize("model", ["dermoscopy", "breast-mass"])

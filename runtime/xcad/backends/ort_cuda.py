@@ -73,7 +73,6 @@ class CudaBackend(Sessions):
                     step()
                 self._stream.synchronise()
 
-        run()  # so that nothing of a recording is left to free
         return run
 
     def _run(self, call: Call, options: Any = None) -> None:
@@ -81,7 +80,6 @@ class CudaBackend(Sessions):
             self._sessions[call.graph].run_with_iobinding(self._bindings[call], options)
 
     def _replay_of(self, call: Call) -> Program | None:
-        # For recording only: a run that doesn't wait frees none of its host memory.
         unwaited = self._ort.RunOptions()
         unwaited.add_run_config_entry("disable_synchronize_execution_providers", "1")
         try:
@@ -89,16 +87,20 @@ class CudaBackend(Sessions):
         except BackendError as error:
             logger.warning("CUDA graph capture failed, so %s runs without one: %s", call.graph, str(error))
             return None
+        finally:
+            self._run(call)  # only a run that waits frees host memory, and any that is left aborts the process at close
 
     def download(self, buffer: int) -> Bytes:
         with Reporting():
             return np.array(self._buffers[buffer].numpy(), np.uint8)
 
     def close(self) -> None:
+        self._stream.close(self._free)
+
+    def _free(self) -> None:
         self._bindings.clear()
         self._sessions.clear()
         self._buffers.clear()
-        self._stream.close()
 
     def _address(self, buffer: int) -> int:
         return int(self._buffers[buffer].data_ptr())

@@ -4,7 +4,7 @@ Its own `enable_cuda_graph` records again on each new thread, and fails the host
 """
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
@@ -85,12 +85,14 @@ class ReplayStream:
         self._call("cuGraphMemcpyNodeGetParams", node, byref(copy))
         return bool(copy.source == copy.target == _ON_DEVICE)
 
-    def close(self) -> None:
-        """Unchecked, since after a fault on the device the rest must still be freed."""
+    def close(self, free_users: Callable[[], None]) -> None:
+        """`free_users` runs once the stream is idle, and before it is gone."""
         if not self._stream:
             return
+        self._driver.cuStreamSynchronize(self._stream)  # all unchecked: after a fault, the rest must still be freed
         while self._graphs:
             self._driver.cuGraphExecDestroy(self._graphs.pop())
+        free_users()
         self._driver.cuStreamDestroy_v2(self._stream)
         self._driver.cuDevicePrimaryCtxRelease_v2(self._device)
         self._stream = c_void_p()
