@@ -90,7 +90,7 @@ def test_a_timm_teacher_that_is_missing_is_named(model):
         TimmTeacher(TeacherStage(model=model), 7)
 
 
-def test_the_shipped_last_stage_runs_on_two_processes(command, data, no_gpu, exported, untrained_convnext, tmp_path):
+def test_the_shipped_fifth_stage_runs_on_two_processes(command, data, no_gpu, exported, untrained_convnext, tmp_path):
     stage = yaml.safe_load((files("xcad_training") / "recipes/dermoscopy-averaged.yaml").read_text())["diagnosis"]
     brief = {"rounds": 2, "steps_per_round": 2, "batch": 4, "validate_every": 2}
     stage["distillation"]["teachers"][0] |= brief | {"model": untrained_convnext, "size": 64, "early_sizes": {32: 0.5}}
@@ -104,3 +104,18 @@ def test_the_shipped_last_stage_runs_on_two_processes(command, data, no_gpu, exp
     assert (finished["fine.0.weight"] - start["fine.0.weight"]).abs().max() > 0.001
     assert torch.allclose(finished["fine.0.weight"], means["fine.0.weight"], atol=1e-5)
     assert not torch.allclose(finished["fine.1.running_mean"], means["fine.1.running_mean"], atol=1e-3)
+
+
+def test_the_shipped_sixth_stage_trains_both_teachers_and_every_layer(
+    data, exported, untrained_convnext, untrained_dinov2, tmp_path
+):
+    stage = yaml.safe_load((files("xcad_training") / "recipes/dermoscopy-matched.yaml").read_text())["diagnosis"]
+    brief = {"rounds": 1, "steps_per_round": 3, "batch": 8, "compiled": False}
+    convnext, dinov2 = stage["distillation"]["teachers"]
+    convnext |= brief | {"model": untrained_convnext, "size": 64}
+    dinov2 |= brief | {"model": untrained_dinov2, "size": 56}
+    recipe = write_recipe(tmp_path / "recipe.yaml", parent=str(exported), diagnosis=stage | brief, lexicon=None)
+    trained = Model.from_checkpoint(train(load_recipe(recipe), data, tmp_path)).diagnosis.encoder
+    start = Model.from_bundle(Bundle(exported)).diagnosis.encoder
+    assert len(list(tmp_path.glob("resume-teacher*"))) == 2
+    assert not any(map(torch.equal, trained.parameters(), start.parameters()))
