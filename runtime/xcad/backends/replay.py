@@ -1,6 +1,6 @@
 """Recording what ONNX Runtime puts on a stream as CUDA graphs, through the driver alone.
 
-Its own `enable_cuda_graph` records again on each new thread, and fails the host's CUDA calls while it does.
+Its own `enable_cuda_graph` records again on each new thread, and can fail the host's CUDA calls while it does.
 """
 
 import ctypes

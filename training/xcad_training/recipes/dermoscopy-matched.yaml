@@ -47,7 +47,7 @@ diagnosis:
   rounds: 10
   steps_per_round: 1500
   batch: 128
-  learning_rate: 0.003  # high, because these pretrained weights are large: about 0.18 each
+  learning_rate: 0.003  # high, because the parent's weights are large: about 0.16 each
   validate_every: 1
   settle_norms: true
 
