@@ -37,8 +37,6 @@ MAX_FP32_DIFFERENCE = 1e-4
 MIN_FP32_SAME_SENTENCE = 0.98  # two phrasings can tie to the last bit
 MAX_MOVED: dict[Precision, float] = {"fp16": 0.01, "int8": 0.05}
 
-_FORMAT_WITH_INT8 = 2  # the oldest that fits, so that runtimes already installed can open it
-
 
 def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) -> Bundle:
     """`out` gets the new bundle whole, or stays as it was."""
@@ -54,7 +52,7 @@ def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) ->
         if int8:
             calibration = list(preprocessed(_spread(training, CALIBRATION_IMAGES), recipe.preprocessing))
             _add_int8_graphs(graphs, model, folder, weights, calibration)
-        manifest = _describe(model, graphs, _FORMAT_WITH_INT8 if int8 else FORMAT)
+        manifest = _describe(model, graphs)
         bundle = _seal(manifest, folder)
         logger.info(
             "Fitting the flag's threshold and the suitability check, with %d validation images", len(validation)
@@ -139,10 +137,10 @@ def _add_int8_graphs(
         entries[name]["files"]["int8"] = [f"{name}.int8.onnx"]
 
 
-def _describe(model: Model, graphs: dict[str, Any], version: int) -> dict[str, Any]:
+def _describe(model: Model, graphs: dict[str, Any]) -> dict[str, Any]:
     recipe = model.recipe.model_dump(mode="json")
     return {
-        "format": version,
+        "format": FORMAT,
         **{key: recipe[key] for key in ("name", "version", "intended_use", "folds")},
         **asdict(model.lineage),
         "thresholds": {"malignancy": None},

@@ -12,7 +12,7 @@ from scipy import stats
 from xcad.bundle import Bundle
 from xcad.decoding import Outputs
 from xcad.preprocessing import Pixels
-from xcad.suitability import COLOURED, GREY, WHITENING, distance, is_masked, look_at, tamed
+from xcad.suitability import COLOURED, GREY, WHITENING, direction, distance, is_masked, look_at
 from xcad_export.parity import run_on_cpu
 from xcad_training import artefacts
 from xcad_training.samples import Sample
@@ -39,12 +39,11 @@ def fit_suitability(
         masked.append(is_masked(image, looks[-1]))
         if index % _SPOILT_EVERY == 0:  # a poor photograph of the right thing is to be warned of, not refused
             prepared[-1] = bundle.preprocessing.apply(_spoil(image, random, framed))
-    whitening = _whitening(
-        np.array([tamed(outputs.summary) for outputs in run_on_cpu(bundle, bundle.cpu_precision, prepared)], np.float64)
-    )
+    trained_on = run_on_cpu(bundle, bundle.cpu_precision, prepared)
+    whitening = _whitening(np.array([direction(outputs.summary) for outputs in trained_on], np.float64))
     np.save(folder / WHITENING, whitening)
 
-    distances = np.array([distance(whitening, outputs.summary) for outputs in validated])
+    distances = np.array([distance(whitening, outputs.summary, direction) for outputs in validated])
     # As rare as those deviations are in a normal law, allowing for how little a few images say of the spread.
     deviations = stats.t.isf(stats.norm.sf([_UNUSUAL, _FOREIGN]), len(distances) - 1)
     unusual, foreign = distances.mean() + deviations * distances.std(ddof=1) * np.sqrt(1 + 1 / len(distances))
@@ -52,6 +51,7 @@ def fit_suitability(
     grey, coloured = np.quantile(colourfulness, 1 - _RARE) < GREY, np.quantile(colourfulness, _RARE) > COLOURED
     return {
         "colours": "grey" if grey else "colour" if coloured else "any",
+        "by_direction": True,
         "unusual": float(unusual),
         "foreign": float(foreign),
         "sharpness": float(np.quantile(sharpness, _RARE)),

@@ -16,7 +16,7 @@ from xcad.writing import writer_for
 
 Precision = Literal["fp32", "fp16", "int8"]
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "manifest.json"
 GRAPHS = ("encoder", "taxonomy_step", "justify", "sentence_step")
 JOINED = "decoders"  # the steps up to the sentence as one graph, which a bundle may have for INT8

@@ -1,6 +1,7 @@
 """Whether a picture is one that the model can judge."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import cv2
@@ -82,13 +83,26 @@ def is_masked(image: Pixels | Frame, look: Look) -> bool:
 
 
 def tamed(summary: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Square roots, which are nearer to normal than mean activations are."""
+    """Square roots, on which bundles before format 4 were fitted."""
     return np.asarray(np.copysign(np.sqrt(np.abs(summary)), summary), np.float32)
 
 
-def distance(whitening: NDArray[np.float32], summary: NDArray[np.float32]) -> float:
+def direction(summary: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Cube roots, which are nearer to normal than mean activations are, at unit length.
+
+    Without that, a picture that hardly excites the network is near to everything.
+    """
+    roots = np.cbrt(summary, dtype=np.float32)
+    return roots / np.float32(cv2.norm(roots) or 1)
+
+
+def distance(
+    whitening: NDArray[np.float32],
+    summary: NDArray[np.float32],
+    fitted_on: Callable[[NDArray[np.float32]], NDArray[np.float32]] = tamed,
+) -> float:
     """Mahalanobis's, from the training images. einsum, since a product would wake BLAS's threads."""
-    return cv2.norm(np.einsum("ij,j", whitening[1:], tamed(summary) - whitening[0]))
+    return cv2.norm(np.einsum("ij,j", whitening[1:], fitted_on(summary) - whitening[0]))
 
 
 def objection(image: Pixels, prepared: Pixels) -> Notice | None:
@@ -114,10 +128,11 @@ class Suitability:
     def __init__(self, bundle: Bundle) -> None:
         self._limits = bundle.manifest["suitability"]
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
+        self._fitted_on = direction if self._limits.get("by_direction", False) else tamed
 
     def judge(self, look: Look, summary: NDArray[np.float32], image: Pixels | Frame | None = None) -> Judgement:
         """Without the `image`, its shape and any mask go unnoticed."""
-        limits, far = self._limits, distance(self._whitening, summary)
+        limits, far = self._limits, distance(self._whitening, summary, self._fitted_on)
         frame = None if image is None else Frame.of(image)
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),

@@ -14,7 +14,7 @@ from xcad import known_answer, load_image
 from xcad.backends.onnx_runtime import import_onnxruntime
 from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
-from xcad.suitability import WHITENING, distance
+from xcad.suitability import WHITENING, direction, distance
 from xcad_export.fitting import fit_threshold, has_near_tie
 from xcad_export.graphs import split_model
 from xcad_export.parity import compare, run_on_cpu
@@ -160,7 +160,8 @@ def test_a_surround_is_usual_only_for_a_model_that_trained_with_some(data, expor
     for share in (0, 0.06):
         bundle.manifest["recipe"]["diagnosis"]["augmentation"]["artefacts"] = share
         fit_suitability(bundle, 10 * training, outputs, tmp_path)
-        distances.append(np.median([distance(np.load(tmp_path / WHITENING), each.summary) for each in outputs]))
+        whitening = np.load(tmp_path / WHITENING)
+        distances.append(np.median([distance(whitening, each.summary, direction) for each in outputs]))
     assert distances[0] > 1.5 * distances[1]
 
 

@@ -25,9 +25,8 @@ def test_an_int8_encoder_that_is_too_far_off_names_the_way_out(exported, lesion,
         bundling.verify(bundle, Model.from_bundle(bundle), [bundle.preprocessing.apply(lesion)])
 
 
-def test_only_a_bundle_without_int8_needs_the_newer_format(exported, unquantised):
-    assert [Bundle(folder).manifest["format"] for folder in (exported, unquantised)] == [2, 3]
-    assert not list(unquantised.glob("*int8*"))
+def test_it_holds_no_int8_graph(exported, unquantised):
+    assert list(exported.glob("*int8*")) and not list(unquantised.glob("*int8*"))
 
 
 def test_a_cpu_runs_it_in_fp32_unasked(exported, unquantised, lesion):

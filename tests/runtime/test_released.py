@@ -23,6 +23,7 @@ def test_a_bundle_gives_the_result_that_its_release_gave(lesion, version):
     assert result.keys() >= expected.keys()
     assert (result["sentence"], result["model"]) == (expected["sentence"], expected["model"])
     assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=2e-3)
+    assert [each["code"] for each in result["warnings"]] == [each["code"] for each in expected["warnings"]]
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp32"])
@@ -30,5 +31,5 @@ def test_a_bundle_gives_its_known_answer(precision, version):
     bundle = Bundle(RELEASED / f"format-{version}" / "bundle")
     assert bundle.manifest["format"] == version
     with closing(open_backend(bundle, Request("cpu", precision))) as backend:
-        assert backend.info.precision == ("int8" if precision == "auto" and version < 3 else "fp32")
+        assert backend.info.precision == ("int8" if precision == "auto" and version != 3 else "fp32")
         assert known_answer.check(bundle, backend) <= known_answer.TOLERANCES[backend.info.precision]

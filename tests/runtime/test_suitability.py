@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 import xcad
 from xcad.drawing import draw_lesion
-from xcad.suitability import Frame, look_at
+from xcad.suitability import Frame, direction, look_at
 
 RANDOM = np.random.default_rng(0)
 
@@ -125,6 +126,13 @@ def test_real_pictures_are_told_apart(diagnoser, breast_diagnoser, real_data):
     assert refused(diagnoser, skin) <= 0.01
     assert refused(diagnoser, masses) >= 0.95
     assert refused(breast_diagnoser, skin) >= 0.99
+
+
+@given(levels=arrays(np.int16, 32), gain=st.floats(1e-3, 1e3))
+def test_a_summary_s_direction_is_the_same_at_any_strength(levels, gain):
+    summary = levels.astype(np.float32)
+    assert direction(np.float32(gain) * summary) == pytest.approx(direction(summary), abs=1e-5)
+    assert np.linalg.norm(direction(summary)) == pytest.approx(float(summary.any()), abs=1e-5)
 
 
 @given(height=st.integers(1, 300), width=st.integers(1, 300))
