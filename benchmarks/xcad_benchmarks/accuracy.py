@@ -113,7 +113,8 @@ class Accuracy:
             predicted = np.array([list(values).index(findings[index].value) for findings in stated])
             true, predicted = true[true != UNKNOWN], predicted[true != UNKNOWN]
             name = f"Balanced accuracy, {attribute} ({len(values)} values, {len(true)} images)"
-            yield Bootstrap(true).figure(name, balanced_accuracy, true, predicted) if len(true) else Figure(name, None)
+            varied = len(set(true)) > 1  # or a model that always says one value would be perfect
+            yield Bootstrap(true).figure(name, balanced_accuracy, true, predicted) if varied else Figure(name, None)
 
     def _confusion(self) -> list[Row]:
         counts = confusion(self._true, self._answers.predicted, len(self._codes)).tolist()

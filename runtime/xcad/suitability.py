@@ -93,7 +93,7 @@ def direction(summary: NDArray[np.float32]) -> NDArray[np.float32]:
     Without that, a picture that hardly excites the network is near to everything.
     """
     roots = np.cbrt(summary, dtype=np.float32)
-    return roots / np.float32(cv2.norm(roots) or 1)
+    return np.asarray(roots / (cv2.norm(roots) or 1), np.float32)
 
 
 def distance(

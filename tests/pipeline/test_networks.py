@@ -180,6 +180,7 @@ def test_reading_back_tells_a_term_from_its_opposite():
     ("change", "message"),
     [
         ({"templates": ["{symmetry} in {diagnosis}."]}, "must name each"),
+        ({"templates": ["{symmetry} {hunch} {diagnosis}."]}, "has {hunch}, which is no attribute or wording"),
         ({"diagnoses": {"MEL": ["melanoma"]}}, "must be the taxonomy's"),
         ({"wordings": {"verdict": ["a sharp edge suggests"]}}, "would also read as border: sharp"),
         ({"wordings": {"verdict": []}}, "no phrase"),

@@ -45,11 +45,12 @@ class DiagnosisTraining(ImageStage):
         if findings is not None and recipe.lexicon is not None:
             self.finding_sizes = [len(values) for values in recipe.lexicon.attributes.values()]
             self.finding_heads = torch.nn.Linear(options.network.depth, sum(self.finding_sizes))
-        taught = options.distillation
-        self.distiller = None if taught is None else Distiller(taught, teachers, options.network.depth)
+        taught, malignant = options.distillation, network.taxonomy.malignant.tolist()
+        self.distiller = None if taught is None else Distiller(taught, teachers, options.network.depth, malignant)
         self.probe_loss = None
         if options.probe is not None and opinions is not None:
             self.probe_loss = ProbeLoss(options.probe, opinions, options.network.depth + network.encoder.summary_width)
+        network.train(not options.noiseless)
         freeze(network.encoder.backbone, options.frozen, "encoder")
 
     def size_at(self, progress: float) -> int:
@@ -98,7 +99,7 @@ class DiagnosisTraining(ImageStage):
         self, diagnosis: Diagnosis, outlines: Tensor, labels: Tensor, sources: Tensor, chosen: Tensor
     ) -> Tensor:
         options = self.recipe.diagnosis
-        loss: Tensor = self.criterion(diagnosis, labels, sources)
+        loss: Tensor = options.label_weight * self.criterion(diagnosis, labels, sources)
         if self.findings is not None:
             attended = (diagnosis.attention[:, 0, :1] @ diagnosis.features)[:, 0]
             logits = list(self.finding_heads(attended).float().split(self.finding_sizes, -1))

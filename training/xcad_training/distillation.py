@@ -20,9 +20,16 @@ class Distiller(nn.Module):
     """Each picture is shown in several views, which the teachers share out. Every view must give their mean verdict,
     so the student also learns that a flip or a turn changes nothing."""
 
-    def __init__(self, options: Distillation, teachers: Sequence[FineTuned | BundleTeacher], depth: int) -> None:
+    def __init__(
+        self,
+        options: Distillation,
+        teachers: Sequence[FineTuned | BundleTeacher],
+        depth: int,
+        malignant: Sequence[bool] = (),
+    ) -> None:
+        """`malignant` marks the leaves that make up the flag."""
         super().__init__()
-        self.options, self.views = options, max(len(teachers), 2)
+        self.options, self.views, self._malignant = options, max(len(teachers), 2), list(malignant)
         # A plain list, which keeps them out of the optimiser and the resume file.
         self.teachers = [teacher.eval().requires_grad_(False) for teacher in teachers]
         self.heads = nn.ModuleList(
@@ -56,17 +63,26 @@ class Distiller(nn.Module):
                 logits, tokens = self.teachers[number](pictures)
                 tokens = functional.interpolate(tokens, side, mode="bilinear").permute(0, 2, 3, 1).flatten(1, 2)
                 distinctive = tokens - tokens.mean((0, 1))
-            verdicts.append((logits / options.temperature).softmax(-1))
+            verdicts.append(logits)
             unlikeness.append(1 - functional.cosine_similarity(self.heads[number](cells), distinctive, -1).mean())
-        target = torch.stack(verdicts).mean(0).repeat(self.views, 1)
+        target = (torch.stack(verdicts) / options.temperature).softmax(-1).mean(0).repeat(self.views, 1)
         divergence = functional.kl_div(
             (log_leaves / options.temperature).log_softmax(-1), target, reduction="batchmean"
         )
         # The temperature's square keeps the gradient's size (Hinton et al. 2015).
-        return (
+        loss = (
             options.weight * options.temperature**2 * divergence
             + options.feature_weight * torch.stack(unlikeness).mean()
         )
+        if options.flag_weight:
+            # On the log odds, so that the low scores around the flag's threshold count as much as any.
+            wanted = self._log_odds(torch.stack(verdicts).log_softmax(-1).logsumexp(0)).repeat(self.views)
+            loss = loss + options.flag_weight * functional.smooth_l1_loss(self._log_odds(log_leaves), wanted)
+        return loss
+
+    def _log_odds(self, log_leaves: Tensor) -> Tensor:
+        benign = [not each for each in self._malignant]
+        return log_leaves[:, self._malignant].logsumexp(1) - log_leaves[:, benign].logsumexp(1)
 
 
 def _regions(count: int, side: int, device: torch.device) -> Tensor:

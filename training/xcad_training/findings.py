@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from xcad.errors import DataError
 from xcad.lexicon import Lexicon
+from xcad.log import logger
 from xcad_training.measurements import VALUES, measure
-from xcad_training.samples import Sample, read_named
+from xcad_training.samples import LEARNING_SPLITS, Sample, read_named
 from xcad_training.tables import plain
 
 Findings = dict[Sample, list[int]]
@@ -27,6 +28,23 @@ def label_findings(samples: Iterable[Sample], lexicon: Lexicon) -> Findings:
         if set(positions) - {UNKNOWN}:
             labelled[sample] = positions
     return labelled
+
+
+def check_learnable(findings: Findings, lexicon: Lexicon) -> None:
+    for split in LEARNING_SPLITS:
+        rows = [row for sample, row in findings.items() if sample.split == split]
+        for index, (attribute, values) in enumerate(lexicon.attributes.items()):
+            labels = {row[index] for row in rows}
+            seen = [value for position, value in enumerate(values) if position in labels]
+            if not seen:
+                raise DataError(f"no {split} image has a label for {attribute!r}: take it out of the lexicon")
+            if len(seen) == 1 and split == "train":
+                raise DataError(
+                    f"every train image with a label for {attribute!r} has {seen[0]!r}, so every sentence would say "
+                    "that. A blank cell means unknown: fill in the other values, or take it out of the lexicon"
+                )
+            if unseen := [value for value in values if value not in seen]:
+                logger.warning("Warning: no %s image has the %s %s.", split, attribute, " or ".join(map(repr, unseen)))
 
 
 def _measured(sample: Sample, lexicon: Lexicon) -> Iterable[tuple[str, str]]:

@@ -5,7 +5,7 @@ from xcad.errors import DataError
 from xcad.log import logger
 from xcad_training.diagnosis import DiagnosisNetwork
 from xcad_training.model import Model
-from xcad_training.recipe import Recipe, parse_recipe
+from xcad_training.recipe import NodeEntry, Recipe, parse_recipe
 
 _FOR_EACH_NODE = ("decoder.embedding.weight", "decoder.w_o.weight", "decoder.w_o.bias")
 
@@ -22,11 +22,16 @@ def inherit(model: Model, bundle: Bundle) -> None:
     inherit_terms(model, bundle, "starts from")
 
 
-def check_averaging(recipe: Recipe, parent: Bundle) -> None:
-    """Any part that is not the parent's would be averaged with random weights."""
-    its = parse_recipe(parent.manifest["recipe"], parent.name)
-    if (recipe.diagnosis.network, recipe.taxonomy) != (its.diagnosis.network, its.taxonomy):
-        raise DataError(f"parent_share needs the network and taxonomy of {parent.name}: keep those, or leave it out")
+def check_averaging(recipe: Recipe, bundle: Bundle, option: str = "parent_share") -> None:
+    """Any part that is not the bundle's would be averaged with random weights."""
+    its = parse_recipe(bundle.manifest["recipe"], bundle.name)
+    if (recipe.diagnosis.network, _shape(recipe.taxonomy)) != (its.diagnosis.network, _shape(its.taxonomy)):
+        raise DataError(f"{option} needs the network and taxonomy of {bundle.name}: keep those, or leave it out")
+
+
+def _shape(tree: list[NodeEntry]) -> list[object]:
+    """The codes in their places, which is all that the weights depend on."""
+    return [(node.code, _shape(node.children)) for node in tree]
 
 
 def inherit_terms(model: Model, bundle: Bundle, relation: str) -> None:

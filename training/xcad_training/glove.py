@@ -38,7 +38,10 @@ def _read(path: Path, wanted: set[str], size: int) -> dict[str, list[float]]:
                         continue
                     vector = [float(value) for value in values]
                     if len(vector) != size or not np.isfinite(vector).all():
-                        raise DataError(f"{path}, line {number}: expected the recipe's embedding of {size} numbers")
+                        raise DataError(
+                            f"{path}, line {number}: expected an embedding of {size} numbers, all finite, got "
+                            f"{len(vector)}. The size is diagnosis.network.embedding, or the parent's"
+                        )
                     vectors.setdefault(word.lower(), vector)
     except ValueError as error:
         raise DataError(f"{path} is not a GloVe text file in UTF-8 ({error})") from error

@@ -62,6 +62,8 @@ def _check(lexicon: Lexicon, taxonomy: Taxonomy) -> None:
         raise DataError(f"the lexicon needs a template and an attribute, and no attribute named {DIAGNOSIS}")
     for template in lexicon.templates:
         named = sorted(slot for slot in split_template(template)[1::2] if slot not in lexicon.wordings)
+        if unknown := [slot for slot in named if slot not in lexicon.subjects]:
+            raise DataError(f"the template {template!r} has {{{unknown[0]}}}, which is no attribute or wording")
         if named != sorted(lexicon.subjects):
             raise DataError(f"the template {template!r} must name each of {', '.join(lexicon.subjects)} once")
     stated = [

@@ -13,11 +13,12 @@ from xcad_training.diagnosis_stage import DiagnosisTraining
 from xcad_training.findings import UNKNOWN, Findings
 from xcad_training.finishing import average_with, settle_norms
 from xcad_training.images import Images, load_for_augmenting
+from xcad_training.losses import halfway_chances
 from xcad_training.model import Model
 from xcad_training.probe import Opinions, form_opinions
 from xcad_training.recipe import TeacherStage
 from xcad_training.samples import Sample
-from xcad_training.stage import Cluster, has_fast_bf16
+from xcad_training.stage import Cluster, check_resumable, has_fast_bf16
 from xcad_training.teacher import FineTuned, TeacherTraining
 
 _SHAPING = ("taxonomy", "size", "shades_of_gray", "stretch_contrast", "seed")
@@ -35,8 +36,6 @@ class Lessons:
         """Returns whether this is the cluster's first process, and the run's fingerprint."""
         model, recipe = self._model, self._model.recipe
         entries = recipe.diagnosis.distillation.teachers if recipe.diagnosis.distillation else []
-        teachers: list[FineTuned | BundleTeacher] = [self._train_teacher(*each) for each in enumerate(entries, 1)]
-        teachers += trained
         lines, hints = [model.lineage.parent["sha256"]] if model.lineage.parent else [], None
         lines += [teacher.bundle.sha256 for teacher in trained]
         if recipe.diagnosis.findings_weight and recipe.lexicon is not None:
@@ -44,8 +43,16 @@ class Lessons:
             hints = torch.tensor([findings.get(sample, unknown) for sample in self._samples])
             lines.append(digest_of(hints.tolist()))
         fingerprint = self._fingerprint(True, lines)
+        if entries:  # now, and not after a teacher's hour
+            for number, options in enumerate(entries, 1):
+                check_resumable(self._resume_file(f"teacher{number}"), self._teacher_fingerprint(options))
+            check_resumable(self._resume_file("diagnosis"), fingerprint)
+        teachers: list[FineTuned | BundleTeacher] = [self._train_teacher(*each) for each in enumerate(entries, 1)]
+        teachers += trained
         network = model.networks[self._fold]
         parent = copy.deepcopy(network) if recipe.diagnosis.parent_share else None
+        if recipe.diagnosis.start_share:
+            self._start_among(trained)
         stage = DiagnosisTraining(network, recipe, self._images, self._val, fingerprint, hints, teachers, self._probe())
         is_first_process = stage.fit(self._resume_file("diagnosis"), self._cluster)
         if parent is not None:
@@ -54,12 +61,20 @@ class Lessons:
             settle_norms(network.encoder, self._images.pixels, stage.chances, recipe.seed)
         return is_first_process, fingerprint
 
+    def _start_among(self, teachers: Sequence[BundleTeacher]) -> None:
+        """A mean of weights fits no one's statistics, so all norms are settled, frozen ones too."""
+        network, recipe = self._model.networks[self._fold], self._model.recipe
+        mean = copy.deepcopy(teachers[0].network)
+        for count, teacher in enumerate(teachers[1:], 2):
+            average_with(mean, teacher.network, 1 / count)
+        average_with(network, mean, recipe.diagnosis.start_share)
+        chances = halfway_chances(torch.from_numpy(self._images.labels))
+        settle_norms(network.encoder.requires_grad_(), self._images.pixels, chances, recipe.seed)
+
     def _train_teacher(self, number: int, options: TeacherStage) -> FineTuned:
-        """Its fingerprint leaves the student out, so that one teacher serves many."""
         recipe = self._model.recipe
-        fingerprint = self._fingerprint({"augmentation", "balance"}, [options.model_dump_json(exclude_defaults=True)])
         reseeded = recipe.model_copy(update={"seed": recipe.seed + number})
-        stage = TeacherTraining(options, reseeded, self._images, self._val, fingerprint)
+        stage = TeacherTraining(options, reseeded, self._images, self._val, self._teacher_fingerprint(options))
         stage.fit(self._resume_file(f"teacher{number}"), self._cluster)
         return stage.teacher.to(torch.bfloat16 if has_fast_bf16() else torch.float32)
 
@@ -68,6 +83,10 @@ class Lessons:
         if recipe.diagnosis.probe is None:
             return None
         return form_opinions(recipe.diagnosis.probe, self._images, lesions, self._resume_file("probe"), recipe.seed)
+
+    def _teacher_fingerprint(self, options: TeacherStage) -> str:
+        """It leaves the student out, so that one teacher serves many."""
+        return self._fingerprint({"augmentation", "balance"}, [options.model_dump_json(exclude_defaults=True)])
 
     def _fingerprint(self, of_diagnosis: set[str] | bool, more: list[str]) -> str:
         shaping = dict.fromkeys(_SHAPING, True) | {"diagnosis": of_diagnosis}

@@ -124,6 +124,8 @@ class Model(nn.Module):
     def from_checkpoint(cls, path: Path) -> "Model":
         """`path` is a checkpoint, or the folder that xcad-train wrote it to."""
         path = path / CHECKPOINT if path.is_dir() else path
+        if not path.exists() and path.with_name(UNFINISHED).exists():
+            raise DataError(f"the run in {path.parent} is unfinished: run its xcad-train command again, to the end")
         state = load_state(path)
         if "recipe" not in state:
             raise DataError(f"{path} is an unfinished run's state: run xcad-train to its end, and use {CHECKPOINT}")

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xcad_training.stage import has_fast_bf16
+
 _MOMENTUM = 0.95
 _ADAM_STEP = 0.2  # the root mean square of a typical AdamW step, in learning rates
 _QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5  # they take singular values to between 0.7 and 1.2
@@ -40,7 +42,9 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return _orthogonalise(matrix.T).T.contiguous()
     linear, cubic, quintic = _QUINTIC
-    matrix = (matrix / matrix.norm().clamp_min(1e-12)).to(torch.bfloat16 if matrix.is_cuda else matrix.dtype)
+    matrix = (matrix / matrix.norm().clamp_min(1e-12)).to(
+        torch.bfloat16 if matrix.is_cuda or has_fast_bf16() else matrix.dtype
+    )
     for _ in range(_ITERATIONS):
         gram = matrix @ matrix.T
         matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)

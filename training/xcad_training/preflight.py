@@ -25,6 +25,9 @@ def check_run(recipe: Recipe, samples: Sequence[Sample], known: KnownSplits) -> 
     taxonomy, network = Taxonomy([entry.model_dump() for entry in recipe.taxonomy]), recipe.diagnosis.network
     if network.channel_reduction > network.depth:
         raise DataError(f"channel_reduction must be at most depth, {network.depth}, got {network.channel_reduction}")
+    taught = recipe.diagnosis.distillation
+    if taught is not None and taught.flag_weight and len(set(taxonomy.malignant)) == 1:
+        raise DataError("flag_weight needs both malignant and benign diagnoses: mark some, or leave it out")
     _check_classes(recipe, taxonomy, samples)
     if learnt := [sample for sample in samples if known.get(sample.digest) == "train" != sample.split]:
         raise DataError(
@@ -46,6 +49,10 @@ def describe_run(recipe: Recipe, samples: Sequence[Sample]) -> None:
         logger.info("The flag counts as malignant: %s", ", ".join(compress(taxonomy.codes, taxonomy.malignant)))
     else:
         logger.warning("Warning: nothing in the taxonomy has `malignant: true`, so this model gives no flag.")
+    if recipe.diagnosis.findings_weight and recipe.lexicon is None:
+        logger.warning("Warning: findings_weight does nothing, because there are no findings to learn.")
+    if recipe.diagnosis.outline_weight and not any(sample.outline for sample in in_split(samples, "train")):
+        logger.warning("Warning: outline_weight does nothing, because no training image has an outline.")
     warn_of_small_validation(in_split(samples, "val"), taxonomy, recipe.sensitivity)
 
 

@@ -1,5 +1,7 @@
 """Recipes: the data files that say what to train, and how."""
 
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -108,9 +110,11 @@ class Distillation(_Section):
     weight: NonNegativeFloat = 1.0  # of the loss on the teachers' probabilities
     temperature: PositiveFloat = 2.0
     feature_weight: NonNegativeFloat = 2.0  # of the loss on their features, cell by cell
+    flag_weight: NonNegativeFloat = 0.0  # of a loss on their odds of malignancy
     blended: Share = 0.5  # of the pictures
     patchwork: Chance = 0.0  # of the blends: those take some regions from each picture, and the rest overlay the two
     one_view_each: bool = False  # a lone teacher then skips the second view, which halves its work
+    start_share: Chance = 0.0  # of the bundles' mean weights, in a mean with the parent's that the student starts from
 
     @model_validator(mode="after")
     def _one_view_for_each(self) -> "Distillation":
@@ -137,12 +141,24 @@ class DiagnosisStage(ImageSchedule):
     balance: Literal["leaves", "sources", "siblings"] = "leaves"  # leaves within each source; siblings is eq. 9
     distillation: Distillation | None = None
     probe: Probe | None = None
+    noiseless: bool = False  # whether it learns as it will run: without dropout, and with its batch norms' statistics
+    label_weight: NonNegativeFloat = 1.0  # of the loss on the labels' diagnoses
     hierarchical_weight: NonNegativeFloat = 1.0
     consistency_weight: NonNegativeFloat = 0.0  # of a loss on how two views of a picture differ; it doubles the work
     findings_weight: NonNegativeFloat = 0.0  # of a loss that has the features predict the findings too
     outline_weight: NonNegativeFloat = 0.0  # of a loss on attention that falls outside the lesion's outline
     parent_share: Share = 0.0  # of the parent's weights, in a mean with the trained ones
     settle_norms: bool = False  # whether batch norms end with the statistics of plain training images
+
+    @property
+    def start_share(self) -> float:
+        return self.distillation.start_share if self.distillation else 0.0
+
+    @model_validator(mode="after")
+    def _something_to_learn_from(self) -> "DiagnosisStage":
+        if not self.label_weight and self.distillation is None and self.probe is None:
+            raise ValueError("with a label_weight of 0, only a teacher could teach the diagnoses, and there is none")
+        return self
 
 
 class JustifierOptions(_Section):
@@ -203,14 +219,24 @@ class Recipe(_Section):
     def _parent_for_its_share(self) -> "Recipe":
         if self.diagnosis.parent_share and self.parent is None:
             raise ValueError("diagnosis.parent_share needs a parent")
+        if self.diagnosis.start_share and (self.parent is None or not self.teaching_bundles):
+            raise ValueError("diagnosis.distillation.start_share needs a parent and bundles")
         return self
 
 
-def parse_recipe(content: dict[str, Any], origin: str) -> Recipe:
+def parse_recipe(content: dict[str, Any], origin: str, files: Mapping[str, Path] | None = None) -> Recipe:
+    """`files` says which of its fields came from files of their own."""
     if isinstance(content.get("format"), int) and content["format"] > FORMAT:
         raise DataError(f"{origin} has recipe format {content['format']}; this xcad reads up to {FORMAT}. Upgrade xcad")
     try:
         return Recipe.model_validate(content)
     except ValidationError as error:
-        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+        faults = "; ".join(_fault(each["loc"], each["msg"], files or {}) for each in error.errors()[:5])
         raise DataError(f"{origin}: {faults}") from error
+
+
+def _fault(place: Sequence[int | str], message: str, files: Mapping[str, Path]) -> str:
+    field = ".".join(map(str, place))
+    if file := files.get(field.partition(".")[0]):
+        field = f"{field}, in {file}"
+    return ": ".join(filter(None, (field, message.removeprefix("Value error, "))))

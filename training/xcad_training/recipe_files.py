@@ -24,13 +24,26 @@ def load_recipe(name_or_path: str | Path) -> Recipe:
     content = _read_yaml(path)
     if not isinstance(content, dict):
         raise DataError(f"{path} is not a recipe: expected lines such as `name: dermoscopy`")
-    for key, folder in (("taxonomy", "taxonomies"), ("lexicon", "lexicons")):
-        if isinstance(content.get(key), str):
-            content[key] = _read_yaml(_locate(content[key], folder, path.parent))
+    files = {
+        key: _locate(content[key], folder, path.parent)
+        for key, folder in (("taxonomy", "taxonomies"), ("lexicon", "lexicons"))
+        if isinstance(content.get(key), str)
+    }
+    content |= {key: _read_section(file, key) for key, file in files.items()}
     if isinstance(content.get("parent"), str):
         content = _inherit(content, path.parent)
-    recipe = parse_recipe(content, str(path))
+    recipe = parse_recipe(content, str(path), files)
     return recipe.with_teaching_bundles([str(_open(name, path.parent).folder) for name in recipe.teaching_bundles])
+
+
+def _read_section(path: Path, key: str) -> Any:
+    """It may begin with its key, as when it was cut from a recipe."""
+    section = _read_yaml(path)
+    if isinstance(section, dict) and list(section) == [key]:
+        section = section[key]
+    if section is None:
+        raise DataError(f"{path} is empty: expected a {key}")
+    return section
 
 
 def _open(bundle: str, beside: Path) -> Bundle:
@@ -101,5 +114,7 @@ def _read_yaml(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             return yaml.load(file, _StrictLoader)
+    except yaml.reader.ReaderError as error:
+        raise DataError(f"{path} is not plain text in UTF-8 ({error.reason}): save it as that") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise DataError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error

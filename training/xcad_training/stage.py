@@ -147,9 +147,8 @@ class Stage(LightningModule):
 
         Returns whether this is the cluster's first process.
         """
-        resuming = resume_file.exists()
-        if resuming and load_state(resume_file).get("fingerprint") != self.fingerprint:
-            raise DataError(f"{resume_file} is from another recipe, data or split: choose a new --out, or delete it")
+        check_resumable(resume_file, self.fingerprint)
+        resuming = resume_file if resume_file.exists() else None
         on_terminal = sys.stdout.isatty()
         trainer = Trainer(
             max_epochs=self.schedule.rounds,
@@ -168,11 +167,19 @@ class Stage(LightningModule):
             num_sanity_val_steps=0,
         )
         try:
-            trainer.fit(self, ckpt_path=resume_file if resuming else None)
+            trainer.fit(self, ckpt_path=resuming)
         except SystemExit:
             # After SIGTERM, Lightning's status would be 0, and a script would export an older checkpoint.
             sys.exit(_STOPPED if trainer.is_global_zero else 1)
         return trainer.is_global_zero
+
+
+def check_resumable(resume_file: Path, fingerprint: str) -> None:
+    if resume_file.exists() and load_state(resume_file).get("fingerprint") != fingerprint:
+        raise DataError(
+            f"{resume_file} is from another recipe, data, split, parent or teacher (an upgrade can replace a shipped "
+            "model): go back to those, choose a new --out, or delete it"
+        )
 
 
 def quieten_lightning() -> None:

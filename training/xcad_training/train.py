@@ -7,13 +7,12 @@ import torch
 from tqdm import tqdm
 
 from xcad.bundle import Bundle, digest_of
-from xcad.errors import DataError
 from xcad.lexicon import Lexicon
 from xcad.log import logger
 from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.calibration import calibrate, calibrate_findings
 from xcad_training.datasets import describe_data, in_split, load_samples, split_digests, without_fold
-from xcad_training.findings import UNKNOWN, Findings, label_findings
+from xcad_training.findings import Findings, check_learnable, label_findings
 from xcad_training.fine_tuning import check_averaging, inherit, inherit_terms
 from xcad_training.glove import embed_names
 from xcad_training.image_stage import freeze
@@ -28,6 +27,8 @@ from xcad_training.recipe import Recipe
 from xcad_training.samples import LEARNING_SPLITS, Sample
 from xcad_training.splitting import known_splits
 from xcad_training.stage import ALONE, Cluster
+
+_RESUME_JUSTIFIER = "resume-justifier.safetensors"
 
 
 def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Path | None:
@@ -45,8 +46,12 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
         recipe = recipe.model_copy(update={"lexicon": None, "justifier": None})
     model = _start(recipe, data, samples, parent, [teacher.bundle for teacher in teachers])
     describe_run(recipe, samples)
-    if (out / CHECKPOINT).exists() and not any(out.glob("resume-diagnosis*")):
-        logger.warning("Warning: this run starts anew, and at its end replaces the model in %s.", out / CHECKPOINT)
+    if not any(out.glob("resume-diagnosis*")):
+        (out / _RESUME_JUSTIFIER).unlink(
+            missing_ok=True
+        )  # it was for another network, which would show only at the end
+        if (out / CHECKPOINT).exists():
+            logger.warning("Warning: this run starts anew, and at its end replaces the model in %s.", out / CHECKPOINT)
     out.mkdir(parents=True, exist_ok=True)
     (out / UNFINISHED).touch()
     learning, validation = (in_split(samples, split) for split in LEARNING_SPLITS)
@@ -70,17 +75,18 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
 
 def _label(recipe: Recipe, samples: Sequence[Sample]) -> Findings:
     if recipe.lexicon is None:
+        logger.info("The recipe names no lexicon, so this model gets no sentence and no pointing map.")
         return {}
+    lexicon = Lexicon(recipe.lexicon.model_dump())
     learning = [sample for sample in samples if sample.split in LEARNING_SPLITS]
-    findings = label_findings(tqdm(learning, "Labelling findings", disable=None), Lexicon(recipe.lexicon.model_dump()))
-    if not findings:
-        logger.warning("Warning: no image has an outline or a label for a finding, so this model gets no sentence.")
-        return {}
-    for split in LEARNING_SPLITS:
-        rows = [row for sample, row in findings.items() if sample.split == split]
-        for index, attribute in enumerate(recipe.lexicon.attributes):
-            if all(row[index] == UNKNOWN for row in rows):
-                raise DataError(f"no {split} image has a label for {attribute!r}: take it out of the lexicon")
+    if findings := label_findings(tqdm(learning, "Labelling findings", disable=None), lexicon):
+        check_learnable(findings, lexicon)
+    else:
+        logger.warning(
+            "Warning: no image has an outline or a label for a finding, so this model gets no sentence. "
+            "The lexicon's columns are: %s",
+            ", ".join(lexicon.attributes),
+        )
     return findings
 
 
@@ -91,6 +97,8 @@ def _start(
     if parent is not None:
         if recipe.diagnosis.parent_share:
             check_averaging(recipe, parent)
+        for bundle in [parent, *teachers] if recipe.diagnosis.start_share else []:
+            check_averaging(recipe, bundle, "start_share")
         recipe = recipe.model_copy(update={"parent": parent.name})  # the bundle shouldn't record this machine's paths
     recipe = recipe.with_teaching_bundles([f"{teacher.name} {teacher.version}" for teacher in teachers])
     model = Model(recipe, recipe.diagnosis.pretrained and parent is None)
@@ -135,5 +143,5 @@ def _train_justifier(model: Model, findings: Findings, out: Path, frozen: str) -
     )
     settings = model.recipe.model_dump(mode="json", include={"lexicon", "justifier"}, exclude_defaults=True)
     fingerprint = digest_of([frozen, settings, train_examples.choices.tolist()])
-    JustifierTraining(model, train_examples, val_examples, fingerprint).fit(out / "resume-justifier.safetensors")
+    JustifierTraining(model, train_examples, val_examples, fingerprint).fit(out / _RESUME_JUSTIFIER)
     calibrate_findings(model.justifier, val_examples.features, val_examples.decisions, val_examples.findings)
