@@ -72,7 +72,7 @@ def test_a_finding_with_one_value_gets_no_score(data, bundle, diagnoser, values,
     [
         ("taxonomy", b"- {code: Mole, name: mole}", r"taxonomy\.0\.code, in .*part\.yaml: String should match"),
         ("lexicon", b"templates: one", r"lexicon\.templates, in .*part\.yaml: Input should be"),
-        ("lexicon", b"# to do\n", r"part\.yaml is empty: expected a lexicon"),
+        ("taxonomy", b"# to do\n", r"taxonomy, in .*part\.yaml: Input should be a valid list"),
         ("taxonomy", "- {code: NV, name: nævus}".encode("cp1252"), r"part\.yaml is not plain text in UTF-8"),
     ],
 )
@@ -129,7 +129,7 @@ def test_a_stale_file_is_named_before_any_teacher_trains(
     with pytest.raises(DataError, match=f"resume-{stale}.safetensors is from another .* parent"):
         train(load_recipe(student), data, tmp_path)
     assert not (tmp_path / "resume-teacher1.safetensors").exists()
-    assert "names no lexicon, so this model gets no sentence" in caplog.text
+    assert "has no lexicon, or an empty one, so this model gets no sentence" in caplog.text
 
 
 def test_a_first_run_that_stopped_is_called_unfinished(tmp_path):

@@ -50,7 +50,8 @@ class DiagnosisTraining(ImageStage):
         self.probe_loss = None
         if options.probe is not None and opinions is not None:
             self.probe_loss = ProbeLoss(options.probe, opinions, options.network.depth + network.encoder.summary_width)
-        network.train(not options.noiseless)
+        if options.noiseless:
+            network.eval()
         freeze(network.encoder.backbone, options.frozen, "encoder")
 
     def size_at(self, progress: float) -> int:

@@ -22,11 +22,11 @@ def inherit(model: Model, bundle: Bundle) -> None:
     inherit_terms(model, bundle, "starts from")
 
 
-def check_averaging(recipe: Recipe, bundle: Bundle, option: str = "parent_share") -> None:
-    """Any part that is not the bundle's would be averaged with random weights."""
-    its = parse_recipe(bundle.manifest["recipe"], bundle.name)
+def check_averaging(recipe: Recipe, parent: Bundle, option: str = "parent_share") -> None:
+    """Any part that is not the parent's would be averaged with random weights."""
+    its = parse_recipe(parent.manifest["recipe"], parent.name)
     if (recipe.diagnosis.network, _shape(recipe.taxonomy)) != (its.diagnosis.network, _shape(its.taxonomy)):
-        raise DataError(f"{option} needs the network and taxonomy of {bundle.name}: keep those, or leave it out")
+        raise DataError(f"{option} needs the network and taxonomy of {parent.name}: keep those, or leave it out")
 
 
 def _shape(tree: list[NodeEntry]) -> list[object]:

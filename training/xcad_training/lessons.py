@@ -70,6 +70,7 @@ class Lessons:
         average_with(network, mean, recipe.diagnosis.start_share)
         chances = halfway_chances(torch.from_numpy(self._images.labels))
         settle_norms(network.encoder.requires_grad_(), self._images.pixels, chances, recipe.seed)
+        network.train()  # the stage freezes its layers again
 
     def _train_teacher(self, number: int, options: TeacherStage) -> FineTuned:
         recipe = self._model.recipe

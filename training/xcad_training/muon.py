@@ -42,9 +42,8 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return _orthogonalise(matrix.T).T.contiguous()
     linear, cubic, quintic = _QUINTIC
-    matrix = (matrix / matrix.norm().clamp_min(1e-12)).to(
-        torch.bfloat16 if matrix.is_cuda or has_fast_bf16() else matrix.dtype
-    )
+    dtype = torch.bfloat16 if matrix.is_cuda or has_fast_bf16() else matrix.dtype
+    matrix = (matrix / matrix.norm().clamp_min(1e-12)).to(dtype)
     for _ in range(_ITERATIONS):
         gram = matrix @ matrix.T
         matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)

@@ -39,11 +39,7 @@ def load_recipe(name_or_path: str | Path) -> Recipe:
 def _read_section(path: Path, key: str) -> Any:
     """It may begin with its key, as when it was cut from a recipe."""
     section = _read_yaml(path)
-    if isinstance(section, dict) and list(section) == [key]:
-        section = section[key]
-    if section is None:
-        raise DataError(f"{path} is empty: expected a {key}")
-    return section
+    return section[key] if isinstance(section, dict) and list(section) == [key] else section
 
 
 def _open(bundle: str, beside: Path) -> Bundle:

@@ -75,7 +75,7 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
 
 def _label(recipe: Recipe, samples: Sequence[Sample]) -> Findings:
     if recipe.lexicon is None:
-        logger.info("The recipe names no lexicon, so this model gets no sentence and no pointing map.")
+        logger.info("The recipe has no lexicon, or an empty one, so this model gets no sentence and no pointing map.")
         return {}
     lexicon = Lexicon(recipe.lexicon.model_dump())
     learning = [sample for sample in samples if sample.split in LEARNING_SPLITS]
