@@ -188,14 +188,17 @@ def test_a_fault_in_the_student_is_named_before_its_teacher_trains(data, tmp_pat
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(("name", "recipe"), [("dermoscopy", "dermoscopy-matched"), ("breast-mass", "breast-mass")])
+@pytest.mark.parametrize(("name", "recipe"), [("dermoscopy", "dermoscopy-merged"), ("breast-mass", "breast-mass")])
 def test_a_shipped_model_was_trained_by_its_shipped_recipe(name, recipe, tmp_path, monkeypatch):
     bundle = Bundle(name)
-    shutil.copytree(bundle.folder, tmp_path / "bundles" / "averaged")  # where the last stage looks for its parent
+    for earlier in ("averaged", "matched"):  # where the last stage looks for its parent and teachers
+        shutil.copytree(bundle.folder, tmp_path / "bundles" / earlier)
     monkeypatch.chdir(tmp_path)
     shipped, trained = load_recipe(recipe), parse_recipe(bundle.manifest["recipe"], name)
-    assert shipped.model_dump(exclude={"parent"}) == trained.model_dump(exclude={"parent"})
+    paths = {"parent": True, "diagnosis": {"distillation": {"bundles"}}}  # a bundle records names in their place
+    assert shipped.model_dump(exclude=paths) == trained.model_dump(exclude=paths)
     assert (shipped.parent is None) == (trained.parent is None)
+    assert len(shipped.teaching_bundles) == len(trained.teaching_bundles)
 
 
 def test_the_other_recipe_for_a_gpu_keeps_the_shipped_network_and_justifier(bundle, tmp_path, monkeypatch):
