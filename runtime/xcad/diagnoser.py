@@ -53,7 +53,7 @@ class Diagnoser:
         request = Request(backend, precision, max(int(threads // workers), 1), engines, rebuild)
         self._backend = open_backend(self._bundle, request)
         lanes = min(workers, threads) if self._backend.concurrent else 1
-        self._lanes = Lanes(self._bundle, self._backend, lanes, self._views)
+        self._lanes = Lanes(self._bundle, self._backend, lanes, self._views, pooled=request.threads > 1)
         self._sideline = Sideline() if self._lanes.joined and request.threads > 1 else None
 
     def diagnose(self, image: ImageSource, *, channels: Channels | None = None, force: bool = False) -> Result:

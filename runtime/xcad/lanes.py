@@ -6,25 +6,33 @@ import queue
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 
+import cv2
+
+from xcad.backends.onnx_runtime import CpuBackend
 from xcad.backends.protocol import Backend
 from xcad.bundle import Bundle
 from xcad.decoding import Decoder, Floats, Outputs
-from xcad.errors import BackendError
+from xcad.errors import BackendError, BundleError
 from xcad.preprocessing import Pixels
 
 _CLOSED = "this Diagnoser is closed"
 _FORKED = "this Diagnoser was in use or on a GPU when the process forked: make a new one, or start processes by spawn"
 
+_Decoders = queue.SimpleQueue[Decoder | None]  # None once closed
+
 
 class Lanes:
     """Owns the backend."""
 
-    def __init__(self, bundle: Bundle, backend: Backend, count: int, views: int) -> None:
+    def __init__(self, bundle: Bundle, backend: Backend, count: int, views: int, pooled: bool = False) -> None:
+        """`pooled` says that a CPU backend has threads of its own."""
+        self._bundle, self._views, self._pooled, self._pool_is_lost = bundle, views, pooled, False
         self._backend, self._count, self._refusal = backend, count, _CLOSED
         self._closing, self._close_after_call = threading.Lock(), False
         self._callers: set[int] = set()  # the threads that hold a decoder, or wait for one
-        self._idle: queue.SimpleQueue[Decoder | None] = queue.SimpleQueue()  # None once closed
+        self._idle = _Decoders()
         self._free = weakref.finalize(self, backend.close)
         # A GPU's memory must be freed in order, also unasked. The CPU goes on serving the host's exit handlers.
         self._free.atexit = backend.info.name != "cpu"
@@ -40,6 +48,8 @@ class Lanes:
     def decode(self, pixels: Pixels, on_summary: Callable[[Floats], None]) -> Outputs:
         self._callers.add(caller := threading.get_ident())
         try:
+            if self._pool_is_lost:
+                self._reopen_on_one_thread()
             decoder = self._idle.get()
             try:
                 if decoder is None or not self._free.alive:
@@ -65,6 +75,23 @@ class Lanes:
             self._idle.put(None)
             self._free()
 
+    def _reopen_on_one_thread(self) -> None:
+        """A pool's thread that was just falling asleep at the fork holds its lock for good, and a run would hang.
+
+        If the model's files have changed or gone, the inherited backend is all there is.
+        """
+        with self._closing:
+            if self._pool_is_lost and self._count:
+                with suppress(BundleError):
+                    if (bundle := Bundle(self._bundle.folder)).sha256 == self._bundle.sha256:
+                        backend, idle = CpuBackend(bundle, self._backend.info.precision, 1), _Decoders()
+                        for _ in range(self._count):
+                            idle.put(Decoder(bundle, backend, self._views))
+                        self._backend, self._idle, self._pooled = backend, idle, False
+                        self._free = weakref.finalize(self, backend.close)
+                        self._free.atexit = False
+            self._pool_is_lost = False
+
     def _after_fork(self) -> None:
         """The child has none of the backend's threads, and freeing it would wait for them, even as Python exits."""
         self._closing = threading.Lock()
@@ -74,8 +101,9 @@ class Lanes:
         self._free = weakref.finalize(self, lambda: None)
         self._free.atexit = False
         if self._idle.qsize() < self._count or self._backend.info.name != "cpu":  # its locks may be held for good
-            self._count, self._refusal, self._idle = 0, _FORKED, queue.SimpleQueue()
+            self._count, self._refusal, self._idle = 0, _FORKED, _Decoders()
             self._idle.put(None)
+        self._pool_is_lost = self._pooled
         self._callers.clear()
 
 
@@ -84,6 +112,7 @@ _living: weakref.WeakSet[Lanes] = weakref.WeakSet()
 
 def _after_fork() -> None:
     for lanes in list(_living):
+        cv2.setNumThreads(0)  # OpenCV's threads are gone too, and one may have held a lock that a resize would wait for
         lanes._after_fork()
 
 

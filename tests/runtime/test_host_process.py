@@ -73,6 +73,38 @@ def test_a_child_forked_during_a_call_is_refused_and_does_not_hang(said_by):
     assert said_by(OPEN + textwrap.dedent(script)) == ["closed", "exit 0", "ok"]
 
 
+def test_a_forked_child_runs_on_none_of_its_parent_s_thread_pools(said_by):
+    script = """
+        import cv2, onnxruntime
+        cv2.setNumThreads(4)
+        before, run, pools = diagnoser.diagnose(sys.argv[1]), onnxruntime.InferenceSession.run_with_iobinding, set()
+        def noting(session, *arguments):
+            pools.add(session.get_session_options().intra_op_num_threads)
+            run(session, *arguments)
+        def work():
+            onnxruntime.InferenceSession.run_with_iobinding = noting
+            print(diagnoser.diagnose(sys.argv[1]).probabilities == before.probabilities, pools, cv2.getNumThreads())
+        in_child(work)
+        print(cv2.getNumThreads())
+    """
+    assert said_by(OPEN + textwrap.dedent(script)) == ["True {1} 1", "exit 0", "4"]
+
+
+@pytest.mark.parametrize("change", ["pass", "shutil.copytree(Bundle('breast-mass').folder, model)"])
+def test_a_forked_child_keeps_a_model_whose_files_are_gone_or_replaced(said_by, tmp_path, change):
+    script = f"""
+        import shutil
+        from xcad.bundle import Bundle
+        model = shutil.copytree(Bundle().folder, {str(tmp_path / "model")!r})
+        diagnoser = xcad.Diagnoser(model, "cpu", threads=4)
+        shutil.rmtree(model)
+        {change}
+        threading.Event().wait(0.5)  # for its pool to fall asleep
+        in_child(lambda: print(status()))
+    """
+    assert said_by(textwrap.dedent(script)) == ["ok", "exit 0"]
+
+
 def test_a_signal_s_handler_may_close_during_a_call(said_by):
     script = """
         signal.signal(signal.SIGTERM, lambda *_: diagnoser.close())
