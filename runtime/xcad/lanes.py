@@ -29,21 +29,24 @@ class Lanes:
     def __init__(self, bundle: Bundle, backend: Backend, count: int, views: int, pooled: bool = False) -> None:
         """`pooled` says that a CPU backend has threads of its own."""
         self._bundle, self._views, self._pooled, self._pool_is_lost = bundle, views, pooled, False
-        self._backend, self._count, self._refusal = backend, count, _CLOSED
+        self._count, self._refusal = count, _CLOSED
         self._closing, self._close_after_call = threading.Lock(), False
         self._callers: set[int] = set()  # the threads that hold a decoder, or wait for one
-        self._idle = _Decoders()
-        self._free = weakref.finalize(self, backend.close)
-        # A GPU's memory must be freed in order, also unasked. The CPU goes on serving the host's exit handlers.
-        self._free.atexit = backend.info.name != "cpu"
-        try:
-            for _ in range(count):
-                self._idle.put(decoder := Decoder(bundle, backend, views))
-        except BaseException:
-            self._free()
-            raise
-        self.joined = decoder.joined
+        self._take(bundle, backend)
         _living.add(self)
+
+    def _take(self, bundle: Bundle, backend: Backend) -> None:
+        """If this fails, the backend is closed and nothing else has changed."""
+        idle, free = _Decoders(), weakref.finalize(self, backend.close)
+        # A GPU's memory must be freed in order, also unasked. The CPU goes on serving the host's exit handlers.
+        free.atexit = backend.info.name != "cpu"
+        try:
+            for _ in range(self._count):
+                idle.put(decoder := Decoder(bundle, backend, self._views))
+        except BaseException:
+            free()
+            raise
+        self._backend, self._idle, self._free, self.joined = backend, idle, free, decoder.joined
 
     def decode(self, pixels: Pixels, on_summary: Callable[[Floats], None]) -> Outputs:
         self._callers.add(caller := threading.get_ident())
@@ -84,12 +87,8 @@ class Lanes:
             if self._pool_is_lost and self._count:
                 with suppress(BundleError):
                     if (bundle := Bundle(self._bundle.folder)).sha256 == self._bundle.sha256:
-                        backend, idle = CpuBackend(bundle, self._backend.info.precision, 1), _Decoders()
-                        for _ in range(self._count):
-                            idle.put(Decoder(bundle, backend, self._views))
-                        self._backend, self._idle, self._pooled = backend, idle, False
-                        self._free = weakref.finalize(self, backend.close)
-                        self._free.atexit = False
+                        self._take(bundle, CpuBackend(bundle, self._backend.info.precision, 1))
+                        self._pooled = False
             self._pool_is_lost = False
 
     def _after_fork(self) -> None:
