@@ -1,5 +1,7 @@
 """Teachers, and balancing within each source."""
 
+from collections import Counter
+
 import pytest
 import torch
 from drawn_data import write_recipe
@@ -101,3 +103,25 @@ def test_a_lone_teacher_may_skip_the_second_view_which_still_learns_its_verdict(
     distiller(shown, torch.randn(8, 4, 8), log_leaves).backward()
     assert sum(counts) == judged
     assert (log_leaves.grad.abs().sum(1) > 0).all()
+
+
+@pytest.mark.parametrize(("per_step", "judges", "views"), [(1, 1, 2), (2, 2, 2), (3, 3, 3), (9, 4, 4), (None, 4, 4)])
+def test_teachers_take_turns_and_only_a_step_s_judges_shape_its_loss(per_step, judges, views, untrained_dinov2):
+    entry, asked, turns = TeacherStage(model=untrained_dinov2, size=28), [], Counter()
+    teachers = [Teacher(entry, 7) for _ in range(4)]
+    for number, teacher in enumerate(teachers):
+        teacher.head.bias.data = 50 * torch.eye(7)[number]  # each is sure of a leaf of its own
+        teacher.register_forward_pre_hook(lambda *_, number=number: asked.append(number))
+    distiller = Distiller(Distillation(teachers=[entry] * 4, teachers_per_step=per_step), teachers, depth=8)
+    torch.manual_seed(0)
+    for _ in range(40):
+        asked.clear()
+        distiller.zero_grad()
+        shown, _ = distiller.show(torch.randint(256, (2, 28, 28, 3), dtype=torch.uint8))
+        log_leaves = torch.zeros(len(shown), 7, requires_grad=True)
+        distiller(shown, torch.randn(len(shown), 4, 8), log_leaves).backward()
+        assert (len(set(asked)), len(asked), len(shown)) == (judges, views, 2 * views)
+        assert {leaf for leaf in range(7) if (log_leaves.grad[:, leaf] < 0).all()} == set(asked)
+        assert {number for number, head in enumerate(distiller.heads) if head[0].weight.grad.any()} == set(asked)
+        turns.update(set(asked))
+    assert min(turns[number] for number in range(4)) >= 5 * judges

@@ -20,6 +20,8 @@ class Distiller(nn.Module):
     """Each picture is shown in several views, which the teachers share out. Every view must give their mean verdict,
     so the student also learns that a flip or a turn changes nothing."""
 
+    malignant: Tensor
+
     def __init__(
         self,
         options: Distillation,
@@ -29,7 +31,9 @@ class Distiller(nn.Module):
     ) -> None:
         """`malignant` marks the leaves that make up the flag."""
         super().__init__()
-        self.options, self.views, self._malignant = options, max(len(teachers), 2), list(malignant)
+        self._per_step = min(options.teachers_per_step or len(teachers), len(teachers))
+        self.options, self.views = options, max(self._per_step, 2)
+        self.register_buffer("malignant", torch.tensor(malignant, dtype=torch.bool), persistent=False)
         # A plain list, which keeps them out of the optimiser and the resume file.
         self.teachers = [teacher.eval().requires_grad_(False) for teacher in teachers]
         self.heads = nn.ModuleList(
@@ -55,10 +59,10 @@ class Distiller(nn.Module):
         options, side = self.options, math.isqrt(features.shape[1])
         if next(self.teachers[0].parameters()).device != shown.device:
             self.teachers = [teacher.to(shown.device) for teacher in self.teachers]
-        verdicts, unlikeness = [], []
+        verdicts, unlikeness, judges = [], [], self._draw_judges()
         views = list(zip(shown.chunk(self.views), features.chunk(self.views), strict=True))
-        for view, (pictures, cells) in enumerate(views[: len(self.teachers)] if options.one_view_each else views):
-            number = view % len(self.teachers)
+        for view, (pictures, cells) in enumerate(views[: len(judges)] if options.one_view_each else views):
+            number = judges[view % len(judges)]
             with torch.no_grad(), torch.autocast(shown.device.type, enabled=False):
                 logits, tokens = self.teachers[number](pictures)
                 tokens = functional.interpolate(tokens, side, mode="bilinear").permute(0, 2, 3, 1).flatten(1, 2)
@@ -78,11 +82,18 @@ class Distiller(nn.Module):
             # On the log odds, so that the low scores around the flag's threshold count as much as any.
             wanted = self._log_odds(torch.stack(verdicts).log_softmax(-1).logsumexp(0)).repeat(self.views)
             loss = loss + options.flag_weight * functional.smooth_l1_loss(self._log_odds(log_leaves), wanted)
-        return loss
+        # DDP refuses a weight that gets no gradient.
+        resting = (head for number, head in enumerate(self.heads) if number not in judges)
+        return loss + 0 * sum(weight.sum() for head in resting for weight in head.parameters())
+
+    def _draw_judges(self) -> list[int]:
+        count = len(self.teachers)
+        return torch.randperm(count)[: self._per_step].tolist() if self._per_step < count else list(range(count))
 
     def _log_odds(self, log_leaves: Tensor) -> Tensor:
-        benign = [not each for each in self._malignant]
-        return log_leaves[:, self._malignant].logsumexp(1) - log_leaves[:, benign].logsumexp(1)
+        """By masks, since picking columns would wait for a GPU to finish all that is queued."""
+        malignant, benign = (log_leaves.where(mask, -torch.inf) for mask in (self.malignant, ~self.malignant))
+        return malignant.logsumexp(1) - benign.logsumexp(1)
 
 
 def _regions(count: int, side: int, device: torch.device) -> Tensor:

@@ -113,6 +113,7 @@ class Distillation(_Section):
     flag_weight: NonNegativeFloat = 0.0  # of a loss on their odds of malignancy
     blended: Share = 0.5  # of the pictures
     patchwork: Chance = 0.0  # of the blends: those take some regions from each picture, and the rest overlay the two
+    teachers_per_step: PositiveInt | None = None  # drawn at random, so that more teachers cost no more; by default, all
     one_view_each: bool = False  # a lone teacher then skips the second view, which halves its work
     start_share: Chance = 0.0  # of the bundles' mean weights, in a mean with the parent's that the student starts from
 
