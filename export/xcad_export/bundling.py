@@ -81,7 +81,8 @@ def verify(bundle: Bundle, model: Model, images: Sequence[Pixels]) -> None:
         off = compare(expected, run_on_cpu(bundle, precision, images), model.taxonomy)
         summary = (
             f"probabilities within {off.probabilities:.1e}, maps within {off.maps:.1e}, {off.moved:.2%} of the "
-            f"probability moved, the same diagnosis on {off.same_diagnosis:.0%} and sentence on {off.same_sentence:.0%}"
+            f"probability moved, the same diagnosis on {off.same_diagnosis:.0%}"
+            + (f" and sentence on {off.same_sentence:.0%}" if model.justifies else "")
         )
         if precision == "fp32":
             close = off.probabilities <= MAX_FP32_DIFFERENCE and off.maps <= MAX_FP32_DIFFERENCE

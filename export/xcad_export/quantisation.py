@@ -38,6 +38,8 @@ def quantise_encoder(source: Path, target: Path, images: Sequence[Pixels]) -> No
     scaling = _ancestors(folded.graph, scaled_pixels)
     nodes = [node for name, node in _ancestors(folded.graph, "features").items() if name not in scaling]
     activations = [node.output[0] for node in nodes if node.op_type not in ("Transpose", "Reshape")]
+    if any(node.op_type == "Conv" and node.input[0] not in (scaled_pixels, *activations) for node in nodes):
+        raise DataError("this encoder reorders its axes between convolutions, which INT8 can't: export with --no-int8")
     calibration = Calibration(folded, [scaled_pixels, *activations], images)
 
     overrides = {

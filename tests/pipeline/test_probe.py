@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from drawn_data import write_recipe
+from transformers import Dinov2Config, Dinov2Model
 
 from xcad_training.datasets import in_split, load_samples
 from xcad_training.images import Images, load_images
@@ -62,3 +63,17 @@ def test_a_student_follows_the_probe_where_it_outweighs_the_labels(
     val = load_images(in_split(load_samples(data, ["ham10000"]), "val"), model.taxonomy, taught.preprocessing)
     diagnoses = model(torch.from_numpy(val.pixels)).log_nodes[:, model.taxonomy.leaves].argmax(1)
     assert (diagnoses.numpy() == (val.labels + 1) % 7).mean() > 0.6
+
+
+def test_features_are_not_reused_once_a_folder_holds_other_weights(untrained_dinov2, tmp_path):
+    images, folder = (
+        coloured(np.random.default_rng(0).integers(256, size=(8, 3)), np.arange(8) // 4),
+        tmp_path / "model",
+    )
+    options, config = Probe(model=str(folder), steps=10), Dinov2Config.from_pretrained(untrained_dinov2)
+    for seed in (1, 2):
+        torch.manual_seed(seed)
+        Dinov2Model(config).save_pretrained(folder)
+        reused = form_opinions(options, images, list("abcdefgh"), tmp_path / "cache", 0)
+    fresh = form_opinions(options, images, list("abcdefgh"), tmp_path / "another", 0)
+    assert torch.equal(reused.logits, fresh.logits)

@@ -2,6 +2,9 @@
 
 import math
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -103,3 +106,27 @@ def test_a_signal_ends_the_run_as_a_failure_with_a_message(number, tmp_path):
     with pytest.raises(SystemExit, match="no new checkpoint"):
         Signalled(number).fit(tmp_path / "resume.safetensors")
     signal.signal(signal.SIGINT, usual)  # Lightning ignores it from then on
+
+
+TERMINATED_WHILE_SAVING = """
+import signal, sys, time
+from pathlib import Path
+from test_stage import OneBadStep
+from xcad_training.stage import Cluster
+
+class Terminated(OneBadStep):
+    def on_save_checkpoint(self, checkpoint):
+        if self.global_rank == 0:
+            time.sleep(1)  # until the other waits for the save
+            signal.raise_signal(signal.SIGTERM)
+
+Terminated(bad_step=None).fit(Path(sys.argv[1]), Cluster(devices=2))
+"""
+
+
+def test_two_processes_that_are_terminated_while_saving_do_not_wait_for_each_other(no_gpu, tmp_path):
+    (tmp_path / "run.py").write_text(TERMINATED_WHILE_SAVING)
+    command = [sys.executable, tmp_path / "run.py", tmp_path / "resume.safetensors"]
+    environment = no_gpu | {"PYTHONPATH": str(Path(__file__).parent)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=90, check=False)
+    assert done.returncode == 1 and "Run the same command again" in done.stderr and "Traceback" not in done.stderr

@@ -119,3 +119,12 @@ def test_the_shipped_sixth_stage_trains_both_teachers_and_every_layer(
     start = Model.from_bundle(Bundle(exported)).diagnosis.encoder
     assert len(list(tmp_path.glob("resume-teacher*"))) == 2
     assert not any(map(torch.equal, trained.parameters(), start.parameters()))
+
+
+def test_a_teacher_with_every_layer_frozen_is_refused(data, recipe, untrained_convnext):
+    student = load_recipe(recipe)
+    images = validation_images(data, Model(student))
+    with pytest.raises(DataError, match="every layer of the teacher"):
+        TeacherTraining(
+            TeacherStage(model=untrained_convnext, frozen=["stem", "stages", "head"]), student, images, images, ""
+        )

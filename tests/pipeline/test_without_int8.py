@@ -3,12 +3,15 @@
 import json
 
 import pytest
+from drawn_data import write_recipe
 
 import xcad
 from xcad.bundle import Bundle
-from xcad.errors import BundleError
+from xcad.errors import BundleError, DataError
 from xcad_export import bundling
 from xcad_training.model import Model
+from xcad_training.recipe_files import load_recipe
+from xcad_training.train import train
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +52,14 @@ def test_the_doctor_proves_it_in_fp32(command, unquantised):
 def test_parity_claims_nothing_of_int8(command, data, unquantised):
     report = command("xcad-bench", "parity", "--data", data, "--model", unquantised, "--json").stdout
     assert "Sentences that agree with findings, fp32" in report and "INT8" not in report
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_convnext_is_told_to_go_without(data, recipe, tmp_path):
+    stage = load_recipe(recipe).diagnosis.model_dump() | {"rounds": 1, "steps_per_round": 1}
+    stage["network"] |= {"encoder": "test_convnext", "inset": 0, "stride": 16}
+    checkpoint = train(
+        load_recipe(write_recipe(tmp_path / "recipe.yaml", diagnosis=stage, lexicon=None)), data, tmp_path
+    )
+    with pytest.raises(DataError, match="export with --no-int8"):
+        bundling.export_bundle(checkpoint, data, tmp_path / "bundle")

@@ -36,8 +36,8 @@ class Encoder(nn.Module):
         wanted = [options.stride, self.coarseness * options.stride]
         try:
             backbone: Any = timm.create_model(name, pretrained, features_only=True, out_indices=stages, **extras)
-        except (RuntimeError, OSError, TypeError, AssertionError) as error:
-            raise DataError(f"can't create the encoder {name!r}: {error}") from error
+        except (RuntimeError, OSError, TypeError, ValueError, AssertionError) as error:
+            raise DataError(f"can't create the encoder {name!r} (expected a name such as resnet18): {error}") from error
         if (strides := backbone.feature_info.reduction()) != wanted:
             raise DataError(f"the encoder {name!r} has stages at strides {strides}, where {wanted} are needed")
         self.backbone: nn.Module = backbone
@@ -46,6 +46,18 @@ class Encoder(nn.Module):
             nn.Sequential(nn.Conv2d(channels, depth, 1, bias=False), nn.BatchNorm2d(depth))
             for channels in backbone.feature_info.channels()
         )
+
+    @torch.no_grad()
+    def check_grid(self, size: int) -> None:
+        """A backbone that doesn't pad its strides loses a row of cells to an inset."""
+        options, was_training = self._options, self.training
+        inputs = torch.zeros(1, 3, size - self.inset, size - self.inset)
+        fine, coarse = (grid.shape[-1] for grid in self.backbone.eval()(inputs))
+        self.train(was_training)
+        if not fine == coarse * self.coarseness == size // options.stride:
+            raise DataError(
+                f"the encoder {options.encoder!r} gives too few cells with inset: {self.inset}. Leave that out"
+            )
 
     def dilate(self, dilated: bool) -> None:
         """Strided, the last stage gives a quarter of the cells that it gives dilated, from the same weights."""

@@ -26,7 +26,8 @@ def freeze(backbone: nn.Module, names: list[str], role: str) -> None:
     for name in names:
         if not name or name not in layers:
             known = ", ".join(dict(backbone.named_children()))
-            raise DataError(f"can't freeze {name!r}: the {role}'s layers are {known}")
+            nested = next((f", and those within them, such as {each}" for each in layers if each.endswith(".0")), "")
+            raise DataError(f"can't freeze {name!r}: the {role}'s layers are {known}{nested}")
         layers[name].requires_grad_(False).eval()
 
 
@@ -72,6 +73,8 @@ class ImageStage(Stage):
     def on_validation_epoch_end(self) -> None:
         scores, labels = torch.cat(self.val_scores).numpy(), self.val_images.labels
         self.val_scores.clear()
+        if not np.isfinite(scores).all():
+            raise DataError(f"the scores are not finite at step {self.global_step}: lower the recipe's learning_rate")
         present = np.unique(labels)
         accuracy = recall_score(labels, scores.argmax(1), labels=present, average="macro")
         auc = np.mean([roc_auc_score(labels == label, scores[:, label]) for label in present])

@@ -2,10 +2,11 @@
 
 import copy
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
+from sklearn.metrics import balanced_accuracy_score
 
 from xcad.bundle import digest_of
 from xcad_training.bundle_teacher import BundleTeacher
@@ -18,7 +19,7 @@ from xcad_training.model import Model
 from xcad_training.probe import Opinions, form_opinions
 from xcad_training.recipe import TeacherStage
 from xcad_training.samples import Sample
-from xcad_training.stage import Cluster, check_resumable, has_fast_bf16
+from xcad_training.stage import Cluster, announce, check_resumable, has_fast_bf16
 from xcad_training.teacher import FineTuned, TeacherTraining
 
 _SHAPING = ("taxonomy", "size", "shades_of_gray", "stretch_contrast", "seed")
@@ -47,13 +48,15 @@ class Lessons:
             for number, options in enumerate(entries, 1):
                 check_resumable(self._resume_file(f"teacher{number}"), self._teacher_fingerprint(options))
             check_resumable(self._resume_file("diagnosis"), fingerprint)
-        teachers: list[FineTuned | BundleTeacher] = [self._train_teacher(*each) for each in enumerate(entries, 1)]
-        teachers += trained
+        opinions = self._probe()
+        teachers: list[FineTuned | BundleTeacher] = [*self._train_teachers(entries), *trained]
         network = model.networks[self._fold]
         parent = copy.deepcopy(network) if recipe.diagnosis.parent_share else None
         if recipe.diagnosis.start_share:
             self._start_among(trained)
-        stage = DiagnosisTraining(network, recipe, self._images, self._val, fingerprint, hints, teachers, self._probe())
+        announce(f"The diagnosis network{f', fold {self._fold + 1} of {recipe.folds}' if recipe.folds > 1 else ''}")
+        torch.manual_seed(recipe.seed)  # the losses' heads start alike, whether the teachers were trained or resumed
+        stage = DiagnosisTraining(network, recipe, self._images, self._val, fingerprint, hints, teachers, opinions)
         is_first_process = stage.fit(self._resume_file("diagnosis"), self._cluster)
         if parent is not None:
             average_with(network, parent, recipe.diagnosis.parent_share)
@@ -72,18 +75,29 @@ class Lessons:
         settle_norms(network.encoder.requires_grad_(), self._images.pixels, chances, recipe.seed)
         network.train()  # the stage freezes its layers again
 
-    def _train_teacher(self, number: int, options: TeacherStage) -> FineTuned:
+    def _train_teachers(self, entries: Sequence[TeacherStage]) -> Iterator[FineTuned]:
+        """All are loaded first, so that a slip in the last shows at once."""
+        waiting = [self._teacher_stage(*each) for each in enumerate(entries, 1)]
+        for number, options in enumerate(entries, 1):
+            announce(f"Teacher {number} of {len(entries)}: {options.model}")
+            stage = waiting.pop(0)  # so that its optimiser goes once it is done
+            stage.fit(self._resume_file(f"teacher{number}"), self._cluster)
+            yield stage.teacher.to(torch.bfloat16 if has_fast_bf16() else torch.float32)
+
+    def _teacher_stage(self, number: int, options: TeacherStage) -> TeacherTraining:
         recipe = self._model.recipe
         reseeded = recipe.model_copy(update={"seed": recipe.seed + number})
-        stage = TeacherTraining(options, reseeded, self._images, self._val, self._teacher_fingerprint(options))
-        stage.fit(self._resume_file(f"teacher{number}"), self._cluster)
-        return stage.teacher.to(torch.bfloat16 if has_fast_bf16() else torch.float32)
+        torch.manual_seed(reseeded.seed)
+        return TeacherTraining(options, reseeded, self._images, self._val, self._teacher_fingerprint(options))
 
     def _probe(self) -> Opinions | None:
         recipe, lesions = self._model.recipe, [sample.lesion for sample in self._samples]
         if recipe.diagnosis.probe is None:
             return None
-        return form_opinions(recipe.diagnosis.probe, self._images, lesions, self._resume_file("probe"), recipe.seed)
+        opinions = form_opinions(recipe.diagnosis.probe, self._images, lesions, self._resume_file("probe"), recipe.seed)
+        accuracy = balanced_accuracy_score(self._images.labels, opinions.logits.argmax(1))
+        announce(f"The probe: balanced accuracy {accuracy:.3f}, on lesions that it did not learn from")
+        return opinions
 
     def _teacher_fingerprint(self, options: TeacherStage) -> str:
         """It leaves the student out, so that one teacher serves many."""

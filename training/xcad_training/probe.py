@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -33,7 +34,8 @@ class Opinions(NamedTuple):
 
 def form_opinions(options: Probe, images: Images, lesions: Sequence[str], cache: Path, seed: int) -> Opinions:
     """Each image is judged by a classifier that never saw its lesion: one that had would only repeat the label."""
-    identity = digest_of([options.model, hashlib.sha256(images.pixels.data).hexdigest()])
+    weights = safetensors.torch.save(load_dinov2(options.model).state_dict())  # a folder's can change under its name
+    identity = digest_of([hashlib.sha256(each).hexdigest() for each in (weights, images.pixels.data)])
     state = load_state(cache) if cache.exists() else {}
     if state.get("identity") != identity:
         state = {"identity": identity, "features": describe(options.model, images.pixels)}

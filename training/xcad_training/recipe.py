@@ -1,6 +1,6 @@
 """Recipes: the data files that say what to train, and how."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -209,6 +209,14 @@ class Recipe(_Section):
             return self
         distillation = self.diagnosis.distillation.model_copy(update={"bundles": bundles})
         return self.model_copy(update={"diagnosis": self.diagnosis.model_copy(update={"distillation": distillation})})
+
+    def with_teachers_renamed(self, rename: Callable[[str], str]) -> "Recipe":
+        """With another `model` for each teacher and the probe."""
+        content = self.model_dump()
+        stage = content["diagnosis"]
+        for entry in filter(None, [stage["probe"], *(stage["distillation"] or {}).get("teachers", [])]):
+            entry["model"] = rename(entry["model"])
+        return Recipe.model_validate(content)
 
     @model_validator(mode="after")
     def _justifier_for_lexicon(self) -> "Recipe":

@@ -1,6 +1,7 @@
 """Reading recipes, and the taxonomies and lexicons that they name, from YAML."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ def load_recipe(name_or_path: str | Path) -> Recipe:
     content |= {key: _read_section(file, key) for key, file in files.items()}
     if isinstance(content.get("parent"), str):
         content = _inherit(content, path.parent)
-    recipe = parse_recipe(content, str(path), files)
+    recipe = parse_recipe(content, str(path), files).with_teachers_renamed(partial(_find_teacher, beside=path.parent))
     return recipe.with_teaching_bundles([str(_open(name, path.parent).folder) for name in recipe.teaching_bundles])
 
 
@@ -44,6 +45,11 @@ def _read_section(path: Path, key: str) -> Any:
 
 def _open(bundle: str, beside: Path) -> Bundle:
     return Bundle(beside / bundle if (beside / bundle).is_dir() else bundle)
+
+
+def _find_teacher(model: str, beside: Path) -> str:
+    """As typed wherever that works, since a resume file knows a teacher by it."""
+    return str(beside / model) if (beside / model).is_dir() and not Path(model).is_dir() else model
 
 
 def _inherit(content: dict[str, Any], beside: Path) -> dict[str, Any]:

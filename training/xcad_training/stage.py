@@ -3,7 +3,9 @@
 import gc
 import logging
 import math
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -120,6 +123,9 @@ class Stage(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def on_train_start(self) -> None:
+        if self.trainer.world_size > 1 and threading.current_thread() is threading.main_thread():
+            # As for Ctrl-C. Lightning's own handler waits for the other processes, which may be waiting for this one.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
         # The fused optimiser walks raw memory, so restored moments must be laid out as their channels-last weights are.
         for parameter, state in self.trainer.optimizers[0].state.items():
             for moment in state.keys() - {"step"}:
@@ -159,7 +165,7 @@ class Stage(LightningModule):
             use_distributed_sampler=False,
             precision="bf16-mixed" if has_fast_bf16() else "32-true",
             plugins=[_SafetensorsIO()],
-            callbacks=[TQDMProgressBar() if on_terminal else _LineEachRound(), _SaveEachRound(resume_file)],
+            callbacks=[_SaveEachRound(resume_file), TQDMProgressBar() if on_terminal else _LineEachRound()],
             enable_progress_bar=on_terminal,
             logger=False,
             enable_checkpointing=False,
@@ -178,8 +184,14 @@ def check_resumable(resume_file: Path, fingerprint: str) -> None:
     if resume_file.exists() and load_state(resume_file).get("fingerprint") != fingerprint:
         raise DataError(
             f"{resume_file} is from another recipe, data, split, parent or teacher (an upgrade can replace a shipped "
-            "model): go back to those, choose a new --out, or delete it"
+            "model): go back to those, choose a new --out, or delete this one file, which keeps the stages before it"
         )
+
+
+@rank_zero_only
+def announce(line: str) -> None:
+    """Once, however many processes train."""
+    logger.info("%s", line)
 
 
 def quieten_lightning() -> None:

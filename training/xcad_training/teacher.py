@@ -26,7 +26,10 @@ def load_dinov2(model: str, drop_path: float = 0.0) -> Any:
             raise DataError(f"expected the teacher {model!r} to be a dinov2 model, got {config.model_type}")
         backbone: Any = Dinov2Model.from_pretrained(model, config=config, use_safetensors=True)
     except (OSError, ValueError) as error:
-        raise DataError(f"can't load the teacher {model!r}: {' '.join(str(error).split())}") from error
+        raise DataError(
+            f"can't load the teacher {model!r} as a DINOv2 (a timm model's name must begin with {TIMM_PREFIX}, and "
+            f"can't be a probe): {' '.join(str(error).split())}"
+        ) from error
     return backbone.float()
 
 
@@ -71,6 +74,8 @@ class TeacherTraining(ImageStage):
         self.layer_decay, self.early_sizes = options.layer_decay, options.early_sizes
         self.teacher: FineTuned = kind(options, int(labels.max()) + 1).train()
         freeze(self.teacher.backbone, options.frozen, "teacher")
+        if not any(weight.requires_grad for weight in self.teacher.parameters()):
+            raise DataError(f"every layer of the teacher {options.model!r} is frozen, so it can't learn the diagnoses")
         if self.compiles:
             self.teacher.compile_layers()
         self.chances = halfway_chances(labels)

@@ -26,7 +26,8 @@ from xcad_training.public_data import DATA_SETS
 from xcad_training.recipe import Recipe
 from xcad_training.samples import LEARNING_SPLITS, Sample
 from xcad_training.splitting import known_splits
-from xcad_training.stage import ALONE, Cluster
+from xcad_training.stage import ALONE, Cluster, announce
+from xcad_training.timm_teacher import TIMM_PREFIX
 
 _RESUME_JUSTIFIER = "resume-justifier.safetensors"
 
@@ -47,9 +48,8 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
     model = _start(recipe, data, samples, parent, [teacher.bundle for teacher in teachers])
     describe_run(recipe, samples)
     if not any(out.glob("resume-diagnosis*")):
-        (out / _RESUME_JUSTIFIER).unlink(
-            missing_ok=True
-        )  # it was for another network, which would show only at the end
+        # It was for another network, which would show only at the end.
+        (out / _RESUME_JUSTIFIER).unlink(missing_ok=True)
         if (out / CHECKPOINT).exists():
             logger.warning("Warning: this run starts anew, and at its end replaces the model in %s.", out / CHECKPOINT)
     out.mkdir(parents=True, exist_ok=True)
@@ -68,9 +68,16 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
         calibrate(network, log_nodes, torch.from_numpy(val_images.labels))
     if findings:
         _train_justifier(model, findings, out, frozen)
+    model.recipe = model.recipe.with_teachers_renamed(_without_path)
     model.save(out / CHECKPOINT)
     (out / UNFINISHED).unlink(missing_ok=True)
     return out / CHECKPOINT
+
+
+def _without_path(teacher: str) -> str:
+    """A bundle shouldn't record this machine's paths."""
+    folder = Path(teacher.removeprefix(f"{TIMM_PREFIX}local-dir:"))
+    return folder.name if folder.is_dir() else teacher
 
 
 def _label(recipe: Recipe, samples: Sequence[Sample]) -> Findings:
@@ -102,9 +109,9 @@ def _start(
         recipe = recipe.model_copy(update={"parent": parent.name})  # the bundle shouldn't record this machine's paths
     recipe = recipe.with_teaching_bundles([f"{teacher.name} {teacher.version}" for teacher in teachers])
     model = Model(recipe, recipe.diagnosis.pretrained and parent is None)
-    freeze(
-        model.diagnosis.encoder.backbone, recipe.diagnosis.frozen, "encoder"
-    )  # a typo shows before any teacher's hour
+    # Now, so that a slip shows before any teacher's hour.
+    model.diagnosis.encoder.check_grid(recipe.size)
+    freeze(model.diagnosis.encoder.backbone, recipe.diagnosis.frozen, "encoder")
     if recipe.diagnosis.glove is not None:
         for network in model.networks:
             embed_names(network.decoder.embedding, model.taxonomy, data / recipe.diagnosis.glove)
@@ -143,5 +150,6 @@ def _train_justifier(model: Model, findings: Findings, out: Path, frozen: str) -
     )
     settings = model.recipe.model_dump(mode="json", include={"lexicon", "justifier"}, exclude_defaults=True)
     fingerprint = digest_of([frozen, settings, train_examples.choices.tolist()])
+    announce("The justifier")
     JustifierTraining(model, train_examples, val_examples, fingerprint).fit(out / _RESUME_JUSTIFIER)
     calibrate_findings(model.justifier, val_examples.features, val_examples.decisions, val_examples.findings)

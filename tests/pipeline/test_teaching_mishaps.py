@@ -1,0 +1,70 @@
+"""Slips and interruptions in a run that has teachers."""
+
+import json
+import logging
+import shutil
+
+import pytest
+import torch
+from drawn_data import write_recipe
+
+from xcad.errors import DataError
+from xcad_training.model import Model
+from xcad_training.recipe_files import load_recipe
+from xcad_training.train import train
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+BRIEF = {"rounds": 1, "steps_per_round": 2, "batch": 4}
+
+
+@pytest.fixture
+def taught(recipe, untrained_dinov2, tmp_path):
+    def write(*later, **changes):
+        teachers = [BRIEF | {"model": untrained_dinov2, "size": 28} | each for each in ({}, *later)]
+        stage = load_recipe(recipe).diagnosis.model_dump() | BRIEF | {"distillation": {"teachers": teachers}}
+        return load_recipe(write_recipe(tmp_path / "taught.yaml", diagnosis=stage | changes, lexicon=None))
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("later", "changes", "message"),
+    [
+        ([{"model": "timm/resnet18.no_such_weights"}], {}, "can't load the teacher"),
+        ([{"frozen": ["blocks.0"]}], {}, r"such as encoder\.layer\.0"),
+        ([], {"probe": {"model": "/no/such/folder"}}, "must begin with timm/, and can't be a probe"),
+        ([], {"network": {"encoder": "convnext_atto", "inset": 8}}, "too few cells with inset: 8"),
+        ([], {"network": {"encoder": "timm/resnet18.a1_in1k"}}, "expected a name such as resnet18"),
+    ],
+)
+def test_a_slip_is_named_before_the_first_teacher_trains(taught, data, tmp_path, later, changes, message):
+    with pytest.raises(DataError, match=message):
+        train(taught(*later, **changes), data, tmp_path / "run")
+    assert not list(tmp_path.glob("run/resume-teacher*"))
+
+
+def test_a_teacher_that_diverges_on_its_last_step_is_told_to_slow_down(taught, data, tmp_path):
+    with pytest.raises(DataError, match="not finite at step 1: lower the recipe's learning_rate"):
+        train(taught({"learning_rate": 1e30, "steps_per_round": 1}), data, tmp_path)
+
+
+def test_a_student_is_the_same_whether_its_teachers_were_trained_or_resumed(taught, data, tmp_path, exact_sums):
+    unbroken = Model.from_checkpoint(train(taught(), data, tmp_path))
+    (tmp_path / "resume-diagnosis.safetensors").unlink()
+    resumed = Model.from_checkpoint(train(taught(), data, tmp_path))
+    assert all(map(torch.equal, unbroken.parameters(), resumed.parameters()))
+
+
+def test_folders_beside_the_recipe_teach_and_the_log_names_each_stage_and_no_path_is_kept(
+    taught, data, untrained_dinov2, tmp_path, caplog
+):
+    shutil.copytree(untrained_dinov2, tmp_path / "models/mine")
+    caplog.set_level(logging.INFO, "xcad")
+    recipe = taught({"model": "models/mine"}, probe={"model": "models/mine", "steps": 10})
+    kept = Model.from_checkpoint(train(recipe, data, tmp_path / "run")).recipe
+    lines = [line.partition(":")[0] for name, _, line in caplog.record_tuples if name == "xcad"]
+    stages = ["The probe", "Teacher 1 of 2", "Round 1 of 1", "Teacher 2 of 2", "Round 1 of 1", "The diagnosis network"]
+    assert lines[lines.index("The probe") :][:6] == stages
+    assert kept.diagnosis.probe.model == "mine"
+    assert str(tmp_path.parent) not in json.dumps(kept.model_dump(mode="json"))
