@@ -56,7 +56,8 @@ class Encoder(nn.Module):
         self.train(was_training)
         if not fine == coarse * self.coarseness == size // options.stride:
             raise DataError(
-                f"the encoder {options.encoder!r} gives too few cells with inset: {self.inset}. Leave that out"
+                f"the encoder {options.encoder!r} gives too few cells with inset: {self.inset}. "
+                "Leave that out, or choose an encoder that pads its strides, such as a ResNet"
             )
 
     def dilate(self, dilated: bool) -> None:
