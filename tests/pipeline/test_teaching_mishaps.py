@@ -68,3 +68,10 @@ def test_folders_beside_the_recipe_teach_and_the_log_names_each_stage_and_no_pat
     assert lines[lines.index("The probe") :][:6] == stages
     assert kept.diagnosis.probe.model == "mine"
     assert str(tmp_path.parent) not in json.dumps(kept.model_dump(mode="json"))
+
+
+def test_another_run_s_resume_file_is_named_before_the_probe_looks(taught, data, untrained_dinov2, tmp_path):
+    train(taught(distillation=None), data, tmp_path)
+    with pytest.raises(DataError, match=r"resume-diagnosis\.safetensors is from another recipe"):
+        train(taught(distillation=None, probe={"model": untrained_dinov2, "steps": 10}), data, tmp_path)
+    assert not (tmp_path / "resume-probe.safetensors").exists()

@@ -44,10 +44,10 @@ class Lessons:
             hints = torch.tensor([findings.get(sample, unknown) for sample in self._samples])
             lines.append(digest_of(hints.tolist()))
         fingerprint = self._fingerprint(True, lines)
-        if entries:  # now, and not after a teacher's hour
-            for number, options in enumerate(entries, 1):
-                check_resumable(self._resume_file(f"teacher{number}"), self._teacher_fingerprint(options))
-            check_resumable(self._resume_file("diagnosis"), fingerprint)
+        # Now, and not after the probe's or a teacher's hour.
+        for number, options in enumerate(entries, 1):
+            check_resumable(self._resume_file(f"teacher{number}"), self._teacher_fingerprint(options))
+        check_resumable(self._resume_file("diagnosis"), fingerprint)
         opinions = self._probe()
         teachers: list[FineTuned | BundleTeacher] = [*self._train_teachers(entries), *trained]
         network = model.networks[self._fold]
