@@ -13,8 +13,10 @@ from xcad.preprocessing import Pixels
 from xcad_training.samples import Sample
 
 # The suitability check's codes. A forced diagnosis carries the reason to refuse it among its warnings.
-REFUSALS = frozenset({"too_small", "blank", "wrong_colours", "wrong_kind"})
-DOUBTS = frozenset({"blurred", "underexposed", "overexposed", "masked", "elongated", "unusual"})
+REFUSALS = frozenset({"too_small", "blank", "wrong_colours", "wrong_kind", "negative"})
+DOUBTS = frozenset(
+    {"blurred", "underexposed", "overexposed", "masked", "elongated", "maybe_negative", "unusual", "several_lesions"}
+)
 
 Item = TypeVar("Item")
 

@@ -18,6 +18,7 @@ from xcad_training.samples import Sample
 
 UNCHANGED = "Unchanged"
 UNNORMALISED = "No colour normalisation"
+NEGATIVE = "Negative"
 
 
 class _Unnormalised(Diagnoser):
@@ -32,11 +33,12 @@ def diagnose_perturbed(
     bundle: Bundle, samples: Sequence[Sample], backend: BackendChoice, precision: PrecisionChoice
 ) -> dict[str, list[Result]]:
     """Every sample's result under each change."""
-    results = defaultdict(list)
+    results, grey = defaultdict(list), bundle.manifest["suitability"]["colours"] == "grey"
     with Diagnoser(bundle.folder, backend, precision) as diagnoser:
         for sample in progress(samples, "Diagnosing changed images"):
             image = sample.pixels(bundle.preprocessing.decode_size)
-            for name, changed in {UNCHANGED: image, **perturb(sample, image)}.items():
+            negative = {NEGATIVE: 255 - image} if grey else {}
+            for name, changed in {UNCHANGED: image, **perturb(sample, image), **negative}.items():
                 results[name].append(diagnose_pixels(diagnoser, changed))
     if bundle.preprocessing.shades_of_gray is not None:
         with _Unnormalised(bundle, backend, precision) as diagnoser:
@@ -61,6 +63,7 @@ def score_robustness(
             bootstrap.mean("Balanced accuracy", class_weights(true) * (after.predicted == true)),
             bootstrap.mean("Benign, gain the flag", after.flagged, could_gain, ".1%"),
             bootstrap.mean("Cancers, lose the flag", ~after.flagged, could_lose, ".1%"),
+            bootstrap.mean("Lose it unwarned", ~(after.flagged | after.refused | after.warned), could_lose, ".1%"),
             bootstrap.mean("Refused", after.refused, style=".1%"),
         ]
         if bundle.justifies:

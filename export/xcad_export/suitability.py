@@ -11,8 +11,9 @@ from scipy import stats
 
 from xcad.bundle import Bundle
 from xcad.decoding import Outputs
+from xcad.islands import is_split
 from xcad.preprocessing import Pixels
-from xcad.suitability import COLOURED, GREY, WHITENING, direction, distance, is_masked, look_at
+from xcad.suitability import COLOURED, GREY, WHITENING, direction, distance, inversion, is_masked, look_at
 from xcad_export.parity import run_on_cpu
 from xcad_training import artefacts
 from xcad_training.samples import Sample
@@ -23,6 +24,8 @@ _WIDEST = 1 / 16  # the share of directions left out: real images differ so much
 _RARE = 0.005  # the share of training images that each warning on focus or exposure would get
 _UNUSUAL, _FOREIGN = 2.0, 4.0  # deviations above the validation images' mean distance
 _MIN_WASHED_OUT = 0.1
+_RARE_SPLIT = 0.05  # more than _RARE, since public data sets do show a second lesion now and then
+_MIN_NEGATIVES_FOUND = 0.8
 
 
 def fit_suitability(
@@ -40,25 +43,53 @@ def fit_suitability(
         if index % _SPOILT_EVERY == 0:  # a poor photograph of the right thing is to be warned of, not refused
             prepared[-1] = bundle.preprocessing.apply(_spoil(image, random, framed))
     trained_on = run_on_cpu(bundle, bundle.cpu_precision, prepared)
-    whitening = _whitening(np.array([direction(outputs.summary) for outputs in trained_on], np.float64))
+    whitening = _whitening(_directions(trained_on))
     np.save(folder / WHITENING, whitening)
 
-    distances = np.array([distance(whitening, outputs.summary, direction) for outputs in validated])
-    # As rare as those deviations are in a normal law, allowing for how little a few images say of the spread.
-    deviations = stats.t.isf(stats.norm.sf([_UNUSUAL, _FOREIGN]), len(distances) - 1)
-    unusual, foreign = distances.mean() + deviations * distances.std(ddof=1) * np.sqrt(1 + 1 / len(distances))
+    unusual, foreign = _limits([distance(whitening, outputs.summary, direction) for outputs in validated])
     colourfulness, brightness, washed_out, sharpness = np.array(looks).T
     grey, coloured = np.quantile(colourfulness, 1 - _RARE) < GREY, np.quantile(colourfulness, _RARE) > COLOURED
-    return {
+    splits = [is_split(outputs.attention[0, 0].reshape(bundle.grid)) for outputs in trained_on]
+    limits: dict[str, Any] = {
         "colours": "grey" if grey else "colour" if coloured else "any",
         "by_direction": True,
-        "unusual": float(unusual),
-        "foreign": float(foreign),
+        "unusual": unusual,
+        "foreign": foreign,
         "sharpness": float(np.quantile(sharpness, _RARE)),
         "brightness": float(np.quantile(brightness, _RARE)),
         "washed_out": max(float(np.quantile(washed_out, 1 - _RARE)), _MIN_WASHED_OUT),
         "masks_are_rare": bool(np.mean(masked) <= _RARE),
+        "split_attention_is_rare": bool(np.mean(splits) <= _RARE_SPLIT),
     }
+    if grey:  # a colour photograph's negative is plainly foreign
+        inverted = run_on_cpu(bundle, bundle.cpu_precision, (255 - picture for picture in prepared))
+        limits["negatives"] = _fit_negatives(trained_on, inverted, validated)
+    return limits
+
+
+def _limits(values: Sequence[float]) -> list[float]:
+    """To warn and to refuse. As rare as the deviations in a normal law, allowing for a small sample's uncertainty."""
+    deviations = stats.t.isf(stats.norm.sf([_UNUSUAL, _FOREIGN]), len(values) - 1)
+    spread = np.std(values, ddof=1) * np.sqrt(1 + 1 / len(values))
+    return [float(np.mean(values) + each * spread) for each in deviations]
+
+
+def _directions(seen: Sequence[Outputs]) -> NDArray[np.float64]:
+    return np.array([direction(outputs.summary) for outputs in seen], np.float64)
+
+
+def _fit_negatives(
+    trained_on: Sequence[Outputs], inverted: Sequence[Outputs], validated: Sequence[Outputs]
+) -> dict[str, Any] | None:
+    """Fisher's discriminant, or None if it hardly tells, as when the data holds both polarities."""
+    positive, negative = _directions(trained_on), _directions(inverted)
+    covariance = np.cov(positive.T) + np.cov(negative.T)
+    covariance += (_SHRINKAGE * covariance.diagonal().mean() + 1e-12) * np.eye(len(covariance))
+    axis = np.linalg.solve(covariance, negative.mean(axis=0) - positive.mean(axis=0)).astype(np.float32)
+    midway = float((positive + negative).mean(axis=0) @ axis / 2)
+    likely, sure = (max(limit, midway) for limit in _limits([inversion(axis, each.summary) for each in validated]))
+    found = np.mean(negative @ axis > likely)
+    return {"axis": axis.tolist(), "likely": likely, "sure": sure} if found >= _MIN_NEGATIVES_FOUND else None
 
 
 def _spoil(image: Pixels, random: np.random.Generator, framed: bool) -> Pixels:

@@ -97,7 +97,8 @@ class Diagnoser:
                 offered.append(self._sideline.offer(lambda: judge(summary)))
 
         outputs = self._lanes.decode(prepared, offer)
-        return outputs, offered[0]() if offered else judge(outputs.summary)
+        reason, doubts = offered[0]() if offered else judge(outputs.summary)
+        return outputs, (reason, doubts + suitability.doubt_attention(outputs.attention))
 
     def close(self) -> None:
         """Wait for the images in hand, then free the model."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xcad.bundle import Bundle
+from xcad.islands import is_split
 from xcad.preprocessing import Pixels
 from xcad.result import Notice
 
@@ -24,6 +25,10 @@ _TWO_FRAMES = 2  # the ratio of the sides that two pictures side by side have at
 _GREY = Notice("wrong_colours", "The picture is grey, and this model judges colour photographs. Check --model.")
 _COLOURED = Notice("wrong_colours", "The picture is in colour, and this model judges grey images. Check --model.")
 _FOREIGN = Notice("wrong_kind", "This is not the kind of image that the model was trained on. Check the file.")
+_NEGATIVE = Notice("negative", "The picture is a negative, with dark and bright swapped. Invert it.")
+_MAYBE_NEGATIVE = Notice(
+    "maybe_negative", "The picture may be a negative, which can hide a cancer. Check that it is not inverted."
+)
 _UNUSUAL = Notice("unusual", "The image is unlike most that the model was trained on. Give this result less weight.")
 _BLURRED = Notice("blurred", "The image shows little fine detail. Check the focus and the lens, and take it again.")
 _DARK = Notice("underexposed", "The image is dark. Add light or exposure, and take it again.")
@@ -31,6 +36,10 @@ _BRIGHT = Notice("overexposed", "Much of the image is washed out. Reduce the lig
 _MASKED = Notice("masked", "The corners are black, unlike this model's training images. Remove any mask or padding.")
 _ELONGATED = Notice(
     "elongated", "The picture is very long and narrow. Crop it to one lesion: a second can hide a cancer."
+)
+_SEVERAL = Notice(
+    "several_lesions",
+    "The model looked at separate areas. If they are different lesions, crop to each in turn: one can hide a cancer.",
 )
 
 Judgement = tuple[Notice | None, list[Notice]]  # the reason to refuse, if any, and the doubts
@@ -105,6 +114,11 @@ def distance(
     return cv2.norm(np.einsum("ij,j", whitening[1:], fitted_on(summary) - whitening[0]))
 
 
+def inversion(axis: NDArray[np.float32], summary: NDArray[np.float32]) -> float:
+    """How far the picture lies along the axis that leads from the training images to their negatives."""
+    return float(np.einsum("i,i", axis, direction(summary)))
+
+
 def objection(image: Pixels, prepared: Pixels) -> Notice | None:
     """Why there is nothing to judge, for any model."""
     height, width = image.shape[:2]
@@ -126,18 +140,23 @@ class Suitability:
     """One model's limits, as export fitted them."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._limits = bundle.manifest["suitability"]
+        self._limits, self._grid = bundle.manifest["suitability"], bundle.grid
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
         self._fitted_on = direction if self._limits.get("by_direction", False) else tamed
+        self._negatives = self._limits.get("negatives")
+        self._axis = np.array(self._negatives["axis"] if self._negatives else (), np.float32)
 
     def judge(self, look: Look, summary: NDArray[np.float32], image: Pixels | Frame | None = None) -> Judgement:
         """Without the `image`, its shape and any mask go unnoticed."""
         limits, far = self._limits, distance(self._whitening, summary, self._fitted_on)
         frame = None if image is None else Frame.of(image)
+        negatives = self._negatives
+        inverted = inversion(self._axis, summary) if negatives else 0
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
             (_COLOURED, limits["colours"] == "grey" and look.colourfulness > COLOURED),
             (_FOREIGN, far > limits["foreign"]),
+            (_NEGATIVE, negatives and inverted > negatives["sure"]),
         )
         doubts = (
             (_BLURRED, look.sharpness < limits["sharpness"]),
@@ -145,8 +164,14 @@ class Suitability:
             (_BRIGHT, look.washed_out > limits["washed_out"]),
             (_MASKED, limits.get("masks_are_rare", False) and frame is not None and is_masked(frame, look)),
             (_ELONGATED, frame is not None and frame.elongation >= _TWO_FRAMES),
+            (_MAYBE_NEGATIVE, negatives and negatives["likely"] < inverted <= negatives["sure"]),
             (_UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
         )
         return next((notice for notice, holds in refusals if holds), None), [
             notice for notice, holds in doubts if holds
         ]
+
+    def doubt_attention(self, attention: NDArray[np.float32]) -> list[Notice]:
+        """The first decision's map is the one that every image has, whatever its path."""
+        watched = self._limits.get("split_attention_is_rare", False)
+        return [_SEVERAL] if watched and is_split(attention[0, 0].reshape(self._grid)) else []

@@ -36,3 +36,10 @@ def test_a_black_area_seldom_takes_the_flag_from_a_cancer(samples, answers):
     flagged = answers(np.copy).flagged & [sample.label == "MALIGNANT" for sample in samples]
     for change in (lambda mass: dark_surround(mass, random), lambda mass: mass * (np.arange(128) >= 16)[:, None]):
         assert answers(change).flagged[flagged].mean() > 0.98
+
+
+def test_a_negative_never_takes_the_flag_from_a_cancer_quietly(samples, answers):
+    plain, negative = answers(np.copy), answers(np.invert)
+    lost = plain.flagged & ~negative.flagged & [sample.label == "MALIGNANT" for sample in samples]
+    assert lost.any() and (negative.refused | negative.warned)[lost].all()
+    assert negative.refused.mean() > 0.7 and plain.refused.mean() < 0.01

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 import xcad
 from xcad.bundle import Bundle
+from xcad.result import Notice
 from xcad_benchmarks import evaluation_commands
 from xcad_benchmarks.ablation.fitting import Trial
 from xcad_benchmarks.ablation.studies import STUDIES, Settings
@@ -24,7 +25,7 @@ from xcad_benchmarks.explanations.channels import top_channels
 from xcad_benchmarks.explanations.grad_cam import grad_cam
 from xcad_benchmarks.metrics import balanced_accuracy
 from xcad_benchmarks.perturbations import FLIP
-from xcad_benchmarks.robustness import UNCHANGED, UNNORMALISED, diagnose_perturbed, score_robustness
+from xcad_benchmarks.robustness import NEGATIVE, UNCHANGED, UNNORMALISED, diagnose_perturbed, score_robustness
 from xcad_benchmarks.sentences import retraining
 from xcad_benchmarks.targets import Targets
 from xcad_training.datasets import in_split, load_samples
@@ -137,6 +138,22 @@ def test_robustness_counts_flags_gained_and_lost(exported, samples, results):
     assert (flip["Benign, gain the flag"], flip["Cancers, lose the flag"]) == (0.25, 0.5)
     assert flip["Diagnoses that change"] == 0 and report["figures"][0]["met"]
     assert "6% of its images" in report["notes"][-1]
+
+
+def test_a_lost_flag_is_unwarned_unless_the_picture_is_doubted(exported, samples, results):
+    def answering(flagged, code):
+        warnings = (Notice(code, ""),)
+        return [replace(r, malignancy=replace(r.malignancy, flagged=flagged), warnings=warnings) for r in results]
+
+    codes = ("close_call", "several_lesions", "maybe_negative", "negative")
+    changed = {UNCHANGED: answering(True, ""), FLIP: answering(True, "")} | {c: answering(False, c) for c in codes}
+    table = rows(score_robustness(Bundle(exported), samples, changed, Targets()).to_dict()["tables"][0])
+    assert [table[name]["Lose it unwarned"] for name in (FLIP, *codes)] == [0, 1, 0, 0, 0]
+
+
+def test_only_a_model_of_grey_images_is_shown_negatives(samples):
+    for name, shown in (("breast-mass", True), ("dermoscopy", False)):
+        assert (NEGATIVE in diagnose_perturbed(Bundle(name), samples[:1], "cpu", "auto")) == shown
 
 
 def test_robustness_counts_findings_that_change(exported, samples, results):

@@ -14,7 +14,7 @@ from xcad import known_answer, load_image
 from xcad.backends.onnx_runtime import import_onnxruntime
 from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
-from xcad.suitability import WHITENING, direction, distance
+from xcad.suitability import WHITENING, Suitability, direction, distance, look_at
 from xcad_export.fitting import fit_threshold, has_near_tie
 from xcad_export.graphs import split_model
 from xcad_export.parity import compare, run_on_cpu
@@ -24,6 +24,7 @@ from xcad_export.suitability import fit_suitability
 from xcad_export.unfolding import unfold_first_convolution
 from xcad_training.artefacts import dark_surround
 from xcad_training.datasets import in_split, load_samples
+from xcad_training.images import preprocessed
 from xcad_training.model import Model
 
 
@@ -173,3 +174,39 @@ def test_masks_are_rare_only_if_the_training_images_have_none(data, exported, tm
         training[index] = replace(training[index], image=tmp_path / f"{index}.png")
     outputs = run_on_cpu(bundle, "int8", [bundle.preprocessing.apply(sample.pixels()) for sample in training[-5:]])
     assert fit_suitability(bundle, training, outputs, tmp_path)["masks_are_rare"] == (not framed)
+
+
+def as_pictures(samples, folder, change):
+    for index, sample in enumerate(samples):
+        Image.fromarray(change(index, sample.pixels())).save(folder / f"{sample.name}.png")
+    return [replace(sample, image=folder / f"{sample.name}.png") for sample in samples]
+
+
+def fitted_limits(bundle, samples, folder):
+    validated = run_on_cpu(bundle, "int8", preprocessed(in_split(samples, "val"), bundle.preprocessing))
+    return fit_suitability(bundle, in_split(samples, "train"), validated, folder)
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_negatives_are_told_apart_unless_the_data_has_both_polarities(data, tmp_path, mixed):
+    def in_grey(index, picture):
+        return picture[..., 1] if mixed and index % 2 else 255 - picture[..., 1]
+
+    bundle, samples = Bundle("breast-mass"), as_pictures(load_samples(data, ["ham10000"]), tmp_path, in_grey)
+    limits = fitted_limits(bundle, samples, tmp_path)
+    assert (limits["negatives"] is None) == mixed
+    bundle.manifest["suitability"] |= {"negatives": limits["negatives"], "foreign": np.inf}
+    for inverted in (False, True):
+        pictures = [255 - each.pixels() if inverted else each.pixels() for each in in_split(samples, "test")]
+        outputs = run_on_cpu(bundle, "int8", map(bundle.preprocessing.apply, pictures))
+        for picture, each in zip(pictures, outputs, strict=True):
+            reason, doubts = Suitability(bundle).judge(look_at(picture, picture), each.summary)
+            codes = {notice.code for notice in (reason, *doubts) if notice}
+            assert bool(codes & {"negative", "maybe_negative"}) == (inverted and not mixed)
+
+
+@pytest.mark.parametrize("pairs", [False, True])
+def test_split_attention_is_rare_only_if_the_training_images_show_one_lesion(data, tmp_path, pairs):
+    samples = as_pictures(load_samples(data, ["ham10000"]), tmp_path, lambda _, one: np.hstack([one] * (1 + pairs)))
+    limits = fitted_limits(Bundle("dermoscopy"), samples, tmp_path)
+    assert limits["split_attention_is_rare"] == (not pairs) and "negatives" not in limits

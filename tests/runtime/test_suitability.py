@@ -75,6 +75,16 @@ def test_the_breast_model_refuses_skin_and_describes_a_mass_when_forced(breast_d
     assert [finding.attribute for finding in result.findings] == ["shape", "margin"] and "mass" in result.sentence
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_negative_of_a_drawn_mass_is_named(breast_diagnoser, seed):
+    random, glow = np.random.default_rng(seed), 255.0 - draw_lesion(seed, (128, 128))[0][..., 1]
+    tissue = cv2.GaussianBlur(random.normal(0, 60, glow.shape), (0, 0), 2) + random.normal(0, 2, glow.shape)
+    mass = np.dstack([cv2.GaussianBlur(glow, (0, 0), 4) + tissue] * 3).clip(0, 255).astype(np.uint8)
+    for picture, named in ((mass, False), (255 - mass, True)):
+        codes = {warning.code for warning in breast_diagnoser.diagnose(picture, channels="rgb", force=True).warnings}
+        assert bool(codes & {"negative", "maybe_negative"}) == named
+
+
 def in_round_mask(picture, level):
     height, width = picture.shape[:2]
     inside = cv2.ellipse(np.zeros((height, width), np.uint8), ((width / 2, height / 2), (width, height), 0), 1, -1)

@@ -56,6 +56,7 @@ class Stages:
             objection(pixels, prepared)
             frame = Frame.of(pixels)
             suitability.judge(look_at(frame.thumbnail, prepared), outputs.summary, frame)
+            suitability.doubt_attention(outputs.attention)
 
         for index in range(rounds * _REPEATS_PER_ROUND):
             pixels = timed("load", read_pixels, paths[index % len(paths)], None, bundle.preprocessing.decode_size)
