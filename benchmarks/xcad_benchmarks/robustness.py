@@ -18,7 +18,6 @@ from xcad_training.samples import Sample
 
 UNCHANGED = "Unchanged"
 UNNORMALISED = "No colour normalisation"
-NEGATIVE = "Negative"
 
 
 class _Unnormalised(Diagnoser):
@@ -37,8 +36,7 @@ def diagnose_perturbed(
     with Diagnoser(bundle.folder, backend, precision) as diagnoser:
         for sample in progress(samples, "Diagnosing changed images"):
             image = sample.pixels(bundle.preprocessing.decode_size)
-            negative = {NEGATIVE: 255 - image} if grey else {}
-            for name, changed in {UNCHANGED: image, **perturb(sample, image), **negative}.items():
+            for name, changed in {UNCHANGED: image, **perturb(sample, image, grey)}.items():
                 results[name].append(diagnose_pixels(diagnoser, changed))
     if bundle.preprocessing.shades_of_gray is not None:
         with _Unnormalised(bundle, backend, precision) as diagnoser:
@@ -82,12 +80,15 @@ def score_robustness(
 
 
 def _seen_in_training(bundle: Bundle) -> Iterator[str]:
-    augmentation = bundle.manifest["recipe"]["diagnosis"]["augmentation"]
+    stage = bundle.manifest["recipe"]["diagnosis"]
+    augmentation = stage["augmentation"]
     if bundle.preprocessing.shades_of_gray is None:
         yield "The model uses no colour normalisation, so there is none to leave out."
     yield "Training flips and crops its images too."
     if augmentation["compression"]:
         yield f"Training compressed {augmentation['compression']:.0%} of its images as JPEG."
+    if share := stage.get("other_cameras"):
+        yield f"Training changed the gamma, saturation, glare or noise of up to {share:.0%} of its images."
     if augmentation["artefacts"]:
         yield (
             f"Training drew ink marks, rulers and dark surrounds with the same code, each on "

@@ -24,8 +24,8 @@ from xcad_benchmarks.cli import app
 from xcad_benchmarks.explanations.channels import top_channels
 from xcad_benchmarks.explanations.grad_cam import grad_cam
 from xcad_benchmarks.metrics import balanced_accuracy
-from xcad_benchmarks.perturbations import FLIP
-from xcad_benchmarks.robustness import NEGATIVE, UNCHANGED, UNNORMALISED, diagnose_perturbed, score_robustness
+from xcad_benchmarks.perturbations import FLIP, NEGATIVE
+from xcad_benchmarks.robustness import UNCHANGED, UNNORMALISED, diagnose_perturbed, score_robustness
 from xcad_benchmarks.sentences import retraining
 from xcad_benchmarks.targets import Targets
 from xcad_training.datasets import in_split, load_samples
@@ -122,7 +122,7 @@ def test_a_forced_diagnosis_counts_as_refused(exported, samples):
 def test_every_change_reaches_the_model(exported, samples, results):
     changed = diagnose_perturbed(Bundle(exported), samples[:1], "cpu", "auto")
     assert changed.pop(UNCHANGED)[0].probabilities == results[0].probabilities
-    assert UNNORMALISED in changed and len(changed) == 9
+    assert UNNORMALISED in changed and len(changed) == 13
     assert all(each.probabilities != results[0].probabilities for (each,) in changed.values())
 
 
@@ -133,11 +133,12 @@ def test_robustness_counts_flags_gained_and_lost(exported, samples, results):
 
     bundle, both = Bundle(exported), {UNCHANGED: flagged({"MEL", "BCC"}), FLIP: flagged({"BCC", "NV"})}
     bundle.manifest["recipe"]["diagnosis"]["augmentation"]["artefacts"] = 0.06
+    bundle.manifest["recipe"]["diagnosis"]["other_cameras"] = 0.4
     report = score_robustness(bundle, samples, both, Targets(same_after_flip=0.93)).to_dict()
     flip = rows(report["tables"][0])[FLIP]
     assert (flip["Benign, gain the flag"], flip["Cancers, lose the flag"]) == (0.25, 0.5)
     assert flip["Diagnoses that change"] == 0 and report["figures"][0]["met"]
-    assert "6% of its images" in report["notes"][-1]
+    assert "6% of its images" in report["notes"][-1] and "up to 40% of its images" in report["notes"][-2]
 
 
 def test_a_lost_flag_is_unwarned_unless_the_picture_is_doubted(exported, samples, results):

@@ -133,6 +133,13 @@ def test_frames_are_cut_in_true_proportions(shape, aspect, framed):
     assert not any(np.array_equal(each, image) for each in changed.values())
 
 
+def test_a_grey_picture_stays_grey_unless_it_is_inked():
+    image = np.random.default_rng(0).integers(256, size=(64, 64, 1), dtype=np.uint8).repeat(3, axis=2)
+    changed = perturb(sample(), image, grey=True)
+    assert [name for name, each in changed.items() if np.ptp(each, axis=2).any()] == ["Ink marks"]
+    assert not any(np.array_equal(each, image) for each in changed.values())
+
+
 def test_a_map_s_share_inside_the_outline():
     outline = np.zeros((8, 16, 3), np.uint8)
     outline[:4, :12] = 255

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from xcad_training.bundle_teacher import BundleTeacher
+from xcad_training.cameras import through_other_cameras
 from xcad_training.consistency import disagreement, in_views
 from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork
 from xcad_training.distillation import Distiller
@@ -81,6 +82,8 @@ class DiagnosisTraining(ImageStage):
         else:
             shown, labelled = in_views(pixels, 2) if options.consistency_weight else pixels, len(pixels)
             seen = shown
+        if options.other_cameras:
+            seen = through_other_cameras(seen, options.other_cameras)
         self._fit_encoder_to(seen.shape[1])
         diagnosis = self.diagnose(seen)
         log_leaves = diagnosis.log_nodes[:, self.network.taxonomy.leaves]

@@ -143,6 +143,7 @@ class DiagnosisStage(ImageSchedule):
     distillation: Distillation | None = None
     probe: Probe | None = None
     noiseless: bool = False  # whether it learns as it will run: without dropout, and with its batch norms' statistics
+    other_cameras: Chance = 0.0  # the share of its pictures, and not the teachers', that look as from another camera
     label_weight: NonNegativeFloat = 1.0  # of the loss on the labels' diagnoses
     hierarchical_weight: NonNegativeFloat = 1.0
     consistency_weight: NonNegativeFloat = 0.0  # of a loss on how two views of a picture differ; it doubles the work
