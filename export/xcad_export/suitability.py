@@ -12,6 +12,7 @@ from scipy import stats
 from xcad.bundle import Bundle
 from xcad.decoding import Outputs
 from xcad.islands import is_split
+from xcad.log import logger
 from xcad.preprocessing import Pixels
 from xcad.suitability import COLOURED, GREY, WHITENING, direction, distance, inversion, is_masked, look_at
 from xcad_export.parity import run_on_cpu
@@ -49,7 +50,6 @@ def fit_suitability(
     unusual, foreign = _limits([distance(whitening, outputs.summary, direction) for outputs in validated])
     colourfulness, brightness, washed_out, sharpness = np.array(looks).T
     grey, coloured = np.quantile(colourfulness, 1 - _RARE) < GREY, np.quantile(colourfulness, _RARE) > COLOURED
-    splits = [is_split(outputs.attention[0, 0].reshape(bundle.grid)) for outputs in trained_on]
     limits: dict[str, Any] = {
         "colours": "grey" if grey else "colour" if coloured else "any",
         "by_direction": True,
@@ -59,7 +59,7 @@ def fit_suitability(
         "brightness": float(np.quantile(brightness, _RARE)),
         "washed_out": max(float(np.quantile(washed_out, 1 - _RARE)), _MIN_WASHED_OUT),
         "masks_are_rare": bool(np.mean(masked) <= _RARE),
-        "split_attention_is_rare": bool(np.mean(splits) <= _RARE_SPLIT),
+        "split_attention_is_rare": _split_attention_is_rare(trained_on, bundle.grid),
     }
     if grey:  # a colour photograph's negative is plainly foreign
         inverted = run_on_cpu(bundle, bundle.cpu_precision, (255 - picture for picture in prepared))
@@ -78,6 +78,15 @@ def _directions(seen: Sequence[Outputs]) -> NDArray[np.float64]:
     return np.array([direction(outputs.summary) for outputs in seen], np.float64)
 
 
+def _split_attention_is_rare(trained_on: Sequence[Outputs], grid: Sequence[int]) -> bool:
+    share = float(np.mean([is_split(outputs.attention[0, 0].reshape(grid)) for outputs in trained_on]))
+    if share > _RARE_SPLIT:
+        logger.info(
+            "  it won't warn of several lesions, since %.0f%% of the training images would get that", 100 * share
+        )
+    return share <= _RARE_SPLIT
+
+
 def _fit_negatives(
     trained_on: Sequence[Outputs], inverted: Sequence[Outputs], validated: Sequence[Outputs]
 ) -> dict[str, Any] | None:
@@ -88,8 +97,10 @@ def _fit_negatives(
     axis = np.linalg.solve(covariance, negative.mean(axis=0) - positive.mean(axis=0)).astype(np.float32)
     midway = float((positive + negative).mean(axis=0) @ axis / 2)
     likely, sure = (max(limit, midway) for limit in _limits([inversion(axis, each.summary) for each in validated]))
-    found = np.mean(negative @ axis > likely)
-    return {"axis": axis.tolist(), "likely": likely, "sure": sure} if found >= _MIN_NEGATIVES_FOUND else None
+    if (found := np.mean(negative @ axis > likely)) < _MIN_NEGATIVES_FOUND:
+        logger.info("  it won't check for negatives, since it would find only %.0f%% of them", 100 * found)
+        return None
+    return {"axis": axis.tolist(), "likely": likely, "sure": sure}
 
 
 def _spoil(image: Pixels, random: np.random.Generator, framed: bool) -> Pixels:

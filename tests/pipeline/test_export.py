@@ -188,13 +188,15 @@ def fitted_limits(bundle, samples, folder):
 
 
 @pytest.mark.parametrize("mixed", [False, True])
-def test_negatives_are_told_apart_unless_the_data_has_both_polarities(data, tmp_path, mixed):
+def test_negatives_are_told_apart_unless_the_data_has_both_polarities(data, tmp_path, caplog, mixed):
+    caplog.set_level("INFO", "xcad")
+
     def in_grey(index, picture):
         return picture[..., 1] if mixed and index % 2 else 255 - picture[..., 1]
 
     bundle, samples = Bundle("breast-mass"), as_pictures(load_samples(data, ["ham10000"]), tmp_path, in_grey)
     limits = fitted_limits(bundle, samples, tmp_path)
-    assert (limits["negatives"] is None) == mixed
+    assert (limits["negatives"] is None) == ("won't check for negatives" in caplog.text) == mixed
     bundle.manifest["suitability"] |= {"negatives": limits["negatives"], "foreign": np.inf}
     for inverted in (False, True):
         pictures = [255 - each.pixels() if inverted else each.pixels() for each in in_split(samples, "test")]
@@ -206,7 +208,9 @@ def test_negatives_are_told_apart_unless_the_data_has_both_polarities(data, tmp_
 
 
 @pytest.mark.parametrize("pairs", [False, True])
-def test_split_attention_is_rare_only_if_the_training_images_show_one_lesion(data, tmp_path, pairs):
+def test_split_attention_is_rare_only_if_the_training_images_show_one_lesion(data, tmp_path, caplog, pairs):
+    caplog.set_level("INFO", "xcad")
     samples = as_pictures(load_samples(data, ["ham10000"]), tmp_path, lambda _, one: np.hstack([one] * (1 + pairs)))
     limits = fitted_limits(Bundle("dermoscopy"), samples, tmp_path)
     assert limits["split_attention_is_rare"] == (not pairs) and "negatives" not in limits
+    assert ("won't warn of several lesions" in caplog.text) == pairs
