@@ -15,7 +15,17 @@ from xcad_training.samples import Sample
 # The suitability check's codes. A forced diagnosis carries the reason to refuse it among its warnings.
 REFUSALS = frozenset({"too_small", "blank", "wrong_colours", "wrong_kind", "negative"})
 DOUBTS = frozenset(
-    {"blurred", "underexposed", "overexposed", "masked", "elongated", "maybe_negative", "unusual", "several_lesions"}
+    {
+        "blurred",
+        "underexposed",
+        "overexposed",
+        "hazy",
+        "masked",
+        "elongated",
+        "maybe_negative",
+        "unusual",
+        "several_lesions",
+    }
 )
 
 Item = TypeVar("Item")

@@ -14,7 +14,7 @@ from xcad.decoding import Outputs
 from xcad.islands import is_split
 from xcad.log import logger
 from xcad.preprocessing import Pixels
-from xcad.suitability import COLOURED, GREY, WHITENING, direction, distance, inversion, is_masked, look_at
+from xcad.suitability import COLOURED, GREY, WHITENING, direction, distance, is_masked, look_at
 from xcad_export.parity import run_on_cpu
 from xcad_training import artefacts
 from xcad_training.samples import Sample
@@ -26,7 +26,7 @@ _RARE = 0.005  # the share of training images that each warning on focus or expo
 _UNUSUAL, _FOREIGN = 2.0, 4.0  # deviations above the validation images' mean distance
 _MIN_WASHED_OUT = 0.1
 _RARE_SPLIT = 0.05  # more than _RARE, since public data sets do show a second lesion now and then
-_MIN_NEGATIVES_FOUND = 0.8
+_MIN_FOUND = 0.8  # of the flawed copies, for a check to be kept
 
 
 def fit_suitability(
@@ -61,13 +61,13 @@ def fit_suitability(
         "masks_are_rare": bool(np.mean(masked) <= _RARE),
         "split_attention_is_rare": _split_attention_is_rare(trained_on, bundle.grid),
     }
-    if grey:  # a colour photograph's negative is plainly foreign
-        inverted = run_on_cpu(bundle, bundle.cpu_precision, (255 - picture for picture in prepared))
-        limits["negatives"] = _fit_negatives(trained_on, inverted, validated)
-    return limits
+    # A colour photograph's negative is plainly foreign, and a grey scan has no lens to fog.
+    flaw, copies = ("negatives", map(np.invert, prepared)) if grey else ("haze", (_haze(p, random) for p in prepared))
+    flawed = run_on_cpu(bundle, bundle.cpu_precision, map(bundle.preprocessing.normalise, copies))
+    return limits | {flaw: _fit_axis(flaw, trained_on, flawed, validated)}
 
 
-def _limits(values: Sequence[float]) -> list[float]:
+def _limits(values: Sequence[float] | NDArray[np.float64]) -> list[float]:
     """To warn and to refuse. As rare as the deviations in a normal law, allowing for a small sample's uncertainty."""
     deviations = stats.t.isf(stats.norm.sf([_UNUSUAL, _FOREIGN]), len(values) - 1)
     spread = np.std(values, ddof=1) * np.sqrt(1 + 1 / len(values))
@@ -87,20 +87,28 @@ def _split_attention_is_rare(trained_on: Sequence[Outputs], grid: Sequence[int])
     return share <= _RARE_SPLIT
 
 
-def _fit_negatives(
-    trained_on: Sequence[Outputs], inverted: Sequence[Outputs], validated: Sequence[Outputs]
+def _fit_axis(
+    flaw: str, trained_on: Sequence[Outputs], flawed: Sequence[Outputs], validated: Sequence[Outputs]
 ) -> dict[str, Any] | None:
-    """Fisher's discriminant, or None if it hardly tells, as when the data holds both polarities."""
-    positive, negative = _directions(trained_on), _directions(inverted)
-    covariance = np.cov(positive.T) + np.cov(negative.T)
+    """Fisher's discriminant, or None if it hardly tells, as when the data itself often has the flaw."""
+    before, after = _directions(trained_on), _directions(flawed)
+    covariance = np.cov(before.T) + np.cov(after.T)
     covariance += (_SHRINKAGE * covariance.diagonal().mean() + 1e-12) * np.eye(len(covariance))
-    axis = np.linalg.solve(covariance, negative.mean(axis=0) - positive.mean(axis=0)).astype(np.float32)
-    midway = float((positive + negative).mean(axis=0) @ axis / 2)
-    likely, sure = (max(limit, midway) for limit in _limits([inversion(axis, each.summary) for each in validated]))
-    if (found := np.mean(negative @ axis > likely)) < _MIN_NEGATIVES_FOUND:
-        logger.info("  it won't check for negatives, since it would find only %.0f%% of them", 100 * found)
+    axis = np.linalg.solve(covariance, after.mean(axis=0) - before.mean(axis=0)).astype(np.float32)
+    midway = float((before + after).mean(axis=0) @ axis / 2)
+    likely, sure = (max(limit, midway) for limit in _limits(_directions(validated) @ axis))
+    if (found := np.mean(after @ axis > likely)) < _MIN_FOUND:
+        logger.info("  it won't check for %s, since it would find only %.0f%% of such pictures", flaw, 100 * found)
         return None
     return {"axis": axis.tolist(), "likely": likely, "sure": sure}
+
+
+def _haze(image: Pixels, random: np.random.Generator) -> Pixels:
+    """A veil of glare, or a tone curve that lifts the dark parts."""
+    levels = np.linspace(0, 1, 256)
+    veiled = levels + (random.uniform(0.6, 1) - levels) * random.uniform(0.3, 0.6)
+    curve = veiled if random.random() < 0.5 else levels ** random.uniform(0.4, 0.65)
+    return np.asarray(cv2.LUT(image, np.rint(255 * curve).astype(np.uint8)), np.uint8)
 
 
 def _spoil(image: Pixels, random: np.random.Generator, framed: bool) -> Pixels:

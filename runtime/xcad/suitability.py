@@ -1,8 +1,8 @@
 """Whether a picture is one that the model can judge."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -33,6 +33,9 @@ _UNUSUAL = Notice("unusual", "The image is unlike most that the model was traine
 _BLURRED = Notice("blurred", "The image shows little fine detail. Check the focus and the lens, and take it again.")
 _DARK = Notice("underexposed", "The image is dark. Add light or exposure, and take it again.")
 _BRIGHT = Notice("overexposed", "Much of the image is washed out. Reduce the light or exposure, and take it again.")
+_HAZY = Notice(
+    "hazy", "The image looks hazy or pale, which can hide a cancer. Check the lens, glare and the camera's settings."
+)
 _MASKED = Notice("masked", "The corners are black, unlike this model's training images. Remove any mask or padding.")
 _ELONGATED = Notice(
     "elongated", "The picture is very long and narrow. Crop it to one lesion: a second can hide a cancer."
@@ -114,9 +117,17 @@ def distance(
     return cv2.norm(np.einsum("ij,j", whitening[1:], fitted_on(summary) - whitening[0]))
 
 
-def inversion(axis: NDArray[np.float32], summary: NDArray[np.float32]) -> float:
-    """How far the picture lies along the axis that leads from the training images to their negatives."""
-    return float(np.einsum("i,i", axis, direction(summary)))
+class Axis:
+    """It leads from the training images to copies with some flaw. Without a fit, no picture has the flaw."""
+
+    def __init__(self, fit: Mapping[str, Any] | None) -> None:
+        self._fit, self._weights = fit, np.array(fit["axis"] if fit else (), np.float32)
+
+    def verdict(self, summary: NDArray[np.float32]) -> Literal["sure", "likely"] | None:
+        if self._fit is None:
+            return None
+        far = np.einsum("i,i", self._weights, direction(summary))
+        return "sure" if far > self._fit["sure"] else "likely" if far > self._fit["likely"] else None
 
 
 def objection(image: Pixels, prepared: Pixels) -> Notice | None:
@@ -143,28 +154,27 @@ class Suitability:
         self._limits, self._grid = bundle.manifest["suitability"], bundle.grid
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
         self._fitted_on = direction if self._limits.get("by_direction", False) else tamed
-        self._negatives = self._limits.get("negatives")
-        self._axis = np.array(self._negatives["axis"] if self._negatives else (), np.float32)
+        self._negatives, self._haze = Axis(self._limits.get("negatives")), Axis(self._limits.get("haze"))
 
     def judge(self, look: Look, summary: NDArray[np.float32], image: Pixels | Frame | None = None) -> Judgement:
         """Without the `image`, its shape and any mask go unnoticed."""
         limits, far = self._limits, distance(self._whitening, summary, self._fitted_on)
         frame = None if image is None else Frame.of(image)
-        negatives = self._negatives
-        inverted = inversion(self._axis, summary) if negatives else 0
+        inverted = self._negatives.verdict(summary)
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
             (_COLOURED, limits["colours"] == "grey" and look.colourfulness > COLOURED),
             (_FOREIGN, far > limits["foreign"]),
-            (_NEGATIVE, negatives and inverted > negatives["sure"]),
+            (_NEGATIVE, inverted == "sure"),
         )
         doubts = (
             (_BLURRED, look.sharpness < limits["sharpness"]),
             (_DARK, look.brightness < limits["brightness"]),
             (_BRIGHT, look.washed_out > limits["washed_out"]),
+            (_HAZY, self._haze.verdict(summary) is not None),
             (_MASKED, limits.get("masks_are_rare", False) and frame is not None and is_masked(frame, look)),
             (_ELONGATED, frame is not None and frame.elongation >= _TWO_FRAMES),
-            (_MAYBE_NEGATIVE, negatives and negatives["likely"] < inverted <= negatives["sure"]),
+            (_MAYBE_NEGATIVE, inverted == "likely"),
             (_UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
         )
         return next((notice for notice, holds in refusals if holds), None), [

@@ -14,7 +14,7 @@ from xcad import known_answer, load_image
 from xcad.backends.onnx_runtime import import_onnxruntime
 from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
-from xcad.suitability import WHITENING, Suitability, direction, distance, look_at
+from xcad.suitability import WHITENING, Axis, Suitability, direction, distance, look_at
 from xcad_export.fitting import fit_threshold, has_near_tie
 from xcad_export.graphs import split_model
 from xcad_export.parity import compare, run_on_cpu
@@ -205,6 +205,17 @@ def test_negatives_are_told_apart_unless_the_data_has_both_polarities(data, tmp_
             reason, doubts = Suitability(bundle).judge(look_at(picture, picture), each.summary)
             codes = {notice.code for notice in (reason, *doubts) if notice}
             assert bool(codes & {"negative", "maybe_negative"}) == (inverted and not mixed)
+
+
+def test_haze_is_fitted_for_colour_pictures(data, tmp_path):
+    bundle, samples = Bundle("dermoscopy"), load_samples(data, ["ham10000"])
+    haze, tested = Axis(fitted_limits(bundle, samples, tmp_path)["haze"]), in_split(samples, "test")
+    for veiled in (False, True):
+        pictures = [each.pixels() // 2 + 110 if veiled else each.pixels() for each in tested]
+        outputs = run_on_cpu(bundle, "int8", map(bundle.preprocessing.apply, pictures))
+        assert np.mean([haze.verdict(each.summary) is not None for each in outputs]) == pytest.approx(
+            int(veiled), abs=0.15
+        )
 
 
 @pytest.mark.parametrize("pairs", [False, True])

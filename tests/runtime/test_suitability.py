@@ -68,6 +68,25 @@ def test_a_poor_photograph_is_diagnosed_with_a_warning(diagnoser, lesion, spoil,
     assert code in {warning.code for warning in poor.warnings} - {warning.code for warning in good.warnings}
 
 
+def says_hazy(diagnoser, picture):
+    return "hazy" in {warning.code for warning in diagnoser.diagnose(picture, channels="rgb", force=True).warnings}
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_glare_and_a_light_tone_curve_are_hazy(diagnoser, seed):
+    clear = draw_lesion(seed)[0]
+    glaring, lifted = clear // 2 + 110, (255 * np.sqrt(clear / 255)).astype(np.uint8)
+    assert [says_hazy(diagnoser, picture) for picture in (clear, glaring, lifted)] == [False, True, True]
+
+
+def test_real_lesions_are_seldom_hazy_except_in_glare(diagnoser, real_data):
+    clear = [xcad.load_image(path) for path in sorted((real_data / "ham10000" / "images").glob("*"))[::50]]
+    if not clear:
+        pytest.skip("needs the data set ham10000")
+    assert np.mean([says_hazy(diagnoser, picture) for picture in clear]) < 0.05
+    assert np.mean([says_hazy(diagnoser, picture // 2 + 110) for picture in clear]) > 0.95
+
+
 def test_the_breast_model_refuses_skin_and_describes_a_mass_when_forced(breast_diagnoser, lesion):
     assert breast_diagnoser.diagnose(lesion, channels="rgb").reason.code == "wrong_colours"
     result = breast_diagnoser.diagnose(255 - grey(lesion), channels="rgb", force=True)
