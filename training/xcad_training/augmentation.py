@@ -10,7 +10,7 @@ from xcad.views import turn
 from xcad_training import artefacts
 from xcad_training.recipe import Augmentation
 
-_LUMA = np.array([0.299, 0.587, 0.114])
+LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def augment(image: Pixels, size: int, options: Augmentation, random: np.random.Generator) -> tuple[Pixels, Pixels]:
@@ -47,7 +47,7 @@ def _reframe(image: Pixels, options: Augmentation, random: np.random.Generator) 
 def _relight(image: Pixels, options: Augmentation, random: np.random.Generator) -> Pixels:
     contrast, saturation = np.exp(random.uniform(-1, 1, 2) * math.log(1.25))
     gains = random.uniform(0.85, 1.15) * (1 + random.uniform(-1, 1, 3) * options.tint)
-    mixing = contrast * (saturation * np.eye(3) + (1 - saturation) * _LUMA)
+    mixing = contrast * (saturation * np.eye(3) + (1 - saturation) * LUMA)
     offset = np.full((3, 1), (1 - contrast) * np.mean(cv2.mean(image)[:3]))
     return np.asarray(cv2.transform(image, gains[:, None] * np.hstack([mixing, offset])), np.uint8)
 

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-_LUMA = (0.299, 0.587, 0.114)
+from xcad_training.augmentation import LUMA
+
 _GAMMAS, _SATURATIONS = (1 / 2.2, 2.2), (0.4, 1.8)
 _MAX_VEIL, _VEIL_LEVELS = 0.55, (0.6, 1.0)
 _MAX_NOISE = 10 / 255
@@ -22,7 +23,7 @@ def through_other_cameras(pictures: Tensor, share: float) -> Tensor:
 
     light = (pictures / 255).clamp(0, 1)
     light = light.lerp(drawn(*_VEIL_LEVELS), sometimes(0, _MAX_VEIL)) ** sometimes(*map(math.log, _GAMMAS)).exp()
-    grey = sum(weight * channel for weight, channel in zip(_LUMA, light.chunk(3, -1), strict=True))
+    grey = sum(weight * channel for weight, channel in zip(LUMA.tolist(), light.chunk(3, -1), strict=True))
     light = grey + (light - grey) * sometimes(*map(math.log, _SATURATIONS)).exp()
     coloured = drawn()
     grain = coloured.sqrt() * torch.randn_like(light) + (1 - coloured).sqrt() * torch.randn_like(light[..., :1])
