@@ -1,5 +1,8 @@
 """Changes to a photograph that leave its true diagnosis as it is."""
 
+from typing import Any
+
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +12,7 @@ from xcad_training.samples import Sample, draw_lot
 
 FLIP, NEGATIVE = "Horizontal flip", "Negative"
 JPEG_QUALITIES = (70, 30)
+_HUE_DEGREES = 15
 ARTEFACTS = {"Ink marks": artefacts.ink_marks, "Ruler": artefacts.ruler, "Dark surround": artefacts.dark_surround}
 
 
@@ -25,8 +29,36 @@ def perturb(sample: Sample, image: Pixels, grey: bool = False) -> dict[str, Pixe
         "Gamma 0.5": _rounded(255 * np.sqrt(image / 255)),
         "Glare": _rounded((image + 220.0) / 2),
         "Sensor noise": _rounded(image + random.normal(0, 6, (*image.shape[:2], 1 if grey else 3))),
-        **({NEGATIVE: 255 - image} if grey else {"Half the saturation": _faded(image)}),
+        **({NEGATIVE: 255 - image} if grey else _by_another_camera(image, random)),
     }
+
+
+def _by_another_camera(image: Pixels, random: np.random.Generator) -> dict[str, Pixels]:
+    """Export fits its checks on Gaussian blurs and unsharp masks, so these use other filters."""
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(len(image) / 75) + 1,) * 2)
+    return {
+        "Half the saturation": _faded(image),
+        "Defocus": _filtered(image, disc / disc.sum()),
+        "Sharpening": _filtered(image, np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]])),
+        "Hue shift": _hue_turned(image, random.choice([-_HUE_DEGREES, _HUE_DEGREES])),
+        "Uneven light": _unevenly_lit(image),
+    }
+
+
+def _filtered(image: Pixels, kernel: NDArray[Any]) -> Pixels:
+    return np.asarray(cv2.filter2D(image, -1, kernel), np.uint8)
+
+
+def _hue_turned(image: Pixels, degrees: float) -> Pixels:
+    turned = cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2HSV)
+    turned[..., 0] = (turned[..., 0] + degrees) % 360
+    return _rounded(np.asarray(cv2.cvtColor(turned, cv2.COLOR_HSV2RGB), np.float64))
+
+
+def _unevenly_lit(image: Pixels) -> Pixels:
+    """The corners get half the light."""
+    down, across = (np.linspace(-1, 1, side) for side in image.shape[:2])
+    return _rounded(image * (1 - (down[:, None] ** 2 + across**2) / 4)[..., None])
 
 
 def _faded(image: Pixels) -> Pixels:
