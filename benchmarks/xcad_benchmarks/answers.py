@@ -20,6 +20,8 @@ DOUBTS = frozenset(
         "underexposed",
         "overexposed",
         "hazy",
+        "grainy",
+        "faded",
         "masked",
         "elongated",
         "maybe_negative",

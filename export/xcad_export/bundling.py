@@ -65,7 +65,9 @@ def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) ->
             logger.info(
                 "  threshold: %s, from %d malignant images", manifest["thresholds"]["malignancy"], malignant.sum()
             )
-        manifest["suitability"] = fit_suitability(bundle, _spread(training, SUITABILITY_IMAGES), validated, folder)
+        manifest["suitability"] = fit_suitability(
+            bundle, _spread(training, SUITABILITY_IMAGES), validated, folder, [each.data_set for each in validation]
+        )
         manifest["known_answers"] = store_known_answer(bundle, folder)
         verify(
             _seal(manifest, folder), model, list(preprocessed(_spread(validation, PARITY_IMAGES), recipe.preprocessing))
@@ -98,11 +100,11 @@ def verify(bundle: Bundle, model: Model, images: Sequence[Pixels]) -> None:
 
 
 def _spread(samples: Sequence[Sample], count: int) -> list[Sample]:
-    """A fixed draw that takes the classes in turn, so that the rare ones are in it."""
-    by_label: dict[str, list[Sample]] = {}
+    """A fixed draw that takes each data set's classes in turn, so that the rare ones are in it."""
+    groups: dict[tuple[str, str], list[Sample]] = {}
     for index in np.random.default_rng(0).permutation(len(samples)):
-        by_label.setdefault(samples[index].label, []).append(samples[index])
-    ranked = [pair for group in by_label.values() for pair in enumerate(group)]
+        groups.setdefault((samples[index].data_set, samples[index].label), []).append(samples[index])
+    ranked = [pair for group in groups.values() for pair in enumerate(group)]
     return [sample for _, sample in sorted(ranked, key=lambda pair: pair[0])[:count]]
 
 

@@ -1,20 +1,21 @@
 """Fitting the suitability check. It learns from the model's own kind of image alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
 
 from xcad.bundle import Bundle
 from xcad.decoding import Outputs
 from xcad.islands import is_split
 from xcad.log import logger
 from xcad.preprocessing import Pixels
-from xcad.suitability import COLOURED, GREY, WHITENING, direction, distance, is_masked, look_at
+from xcad.suitability import COLOURED, GREY, WHITENING, Look, direction, distance, is_masked, look_at
+from xcad_export.flaws import OF_PHOTOGRAPHS, OF_SCANS, fit_axis
+from xcad_export.limits import all_and_each, upper_limit
 from xcad_export.parity import run_on_cpu
 from xcad_training import artefacts
 from xcad_training.samples import Sample
@@ -22,18 +23,25 @@ from xcad_training.samples import Sample
 _SPOILT_EVERY = 9
 _SHRINKAGE = 0.001
 _WIDEST = 1 / 16  # the share of directions left out: real images differ so much in them that they hide foreign ones
-_RARE = 0.005  # the share of training images that each warning on focus or exposure would get
+_RARE = 0.005  # the share of a data set's training images that each warning on focus or exposure would get
 _UNUSUAL, _FOREIGN = 2.0, 4.0  # deviations above the validation images' mean distance
+_FOREIGN_IN_EACH = 3.0  # the same, for each data set apart
 _MIN_WASHED_OUT = 0.1
 _RARE_SPLIT = 0.05  # more than _RARE, since public data sets do show a second lesion now and then
-_MIN_FOUND = 0.8  # of the flawed copies, for a check to be kept
 
 
 def fit_suitability(
-    bundle: Bundle, training: Sequence[Sample], validated: Sequence[Outputs], folder: Path
+    bundle: Bundle,
+    training: Sequence[Sample],
+    validated: Sequence[Outputs],
+    folder: Path,
+    validated_sets: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Write the whitening, and return the limits. `validated` holds the outputs for the validation images."""
-    random, looks, masked, prepared = np.random.default_rng(0), [], [], []
+    """Write the whitening, and return the limits.
+
+    `validated` holds the outputs for the validation images, and `validated_sets` each one's data set.
+    """
+    random, looks, masked, prepared, usual = np.random.default_rng(0), [], [], [], []
     # A surround may mislead a model that never saw one, so for that model it must stay unusual.
     framed = bundle.manifest["recipe"]["diagnosis"]["augmentation"]["artefacts"] > 0
     for index, sample in enumerate(training):
@@ -41,37 +49,44 @@ def fit_suitability(
         prepared.append(bundle.preprocessing.apply(image))
         looks.append(look_at(image, prepared[-1]))
         masked.append(is_masked(image, looks[-1]))
-        if index % _SPOILT_EVERY == 0:  # a poor photograph of the right thing is to be warned of, not refused
-            prepared[-1] = bundle.preprocessing.apply(_spoil(image, random, framed))
-    trained_on = run_on_cpu(bundle, bundle.cpu_precision, prepared)
+        spoilt = index % _SPOILT_EVERY == 0  # a poor photograph of the right thing is to be warned of, not refused
+        usual.append(bundle.preprocessing.apply(_spoil(image, random, framed)) if spoilt else prepared[-1])
+    trained_on = run_on_cpu(bundle, bundle.cpu_precision, usual)
     whitening = _whitening(_directions(trained_on))
     np.save(folder / WHITENING, whitening)
 
-    unusual, foreign = _limits([distance(whitening, outputs.summary, direction) for outputs in validated])
-    colourfulness, brightness, washed_out, sharpness = np.array(looks).T
-    grey, coloured = np.quantile(colourfulness, 1 - _RARE) < GREY, np.quantile(colourfulness, _RARE) > COLOURED
-    limits: dict[str, Any] = {
-        "colours": "grey" if grey else "colour" if coloured else "any",
+    distances = np.array([distance(whitening, outputs.summary, direction) for outputs in validated])
+    limits = _limits_of_looks(looks, [sample.data_set for sample in training]) | {
         "by_direction": True,
-        "unusual": unusual,
-        "foreign": foreign,
-        "sharpness": float(np.quantile(sharpness, _RARE)),
-        "brightness": float(np.quantile(brightness, _RARE)),
-        "washed_out": max(float(np.quantile(washed_out, 1 - _RARE)), _MIN_WASHED_OUT),
+        "unusual": upper_limit(distances, _UNUSUAL, validated_sets),
+        "foreign": max(upper_limit(distances, _FOREIGN), upper_limit(distances, _FOREIGN_IN_EACH, validated_sets)),
         "masks_are_rare": bool(np.mean(masked) <= _RARE),
         "split_attention_is_rare": _split_attention_is_rare(trained_on, bundle.grid),
     }
-    # A colour photograph's negative is plainly foreign, and a grey scan has no lens to fog.
-    flaw, copies = ("negatives", map(np.invert, prepared)) if grey else ("haze", (_haze(p, random) for p in prepared))
-    flawed = run_on_cpu(bundle, bundle.cpu_precision, map(bundle.preprocessing.normalise, copies))
-    return limits | {flaw: _fit_axis(flaw, trained_on, flawed, validated)}
+    grey = limits["colours"] == "grey"
+
+    def as_saved(images: Iterable[Pixels]) -> NDArray[np.float64]:
+        """JPEG wipes out traces that a drawn flaw leaves and a real one doesn't."""
+        saved = images if grey else (_sometimes_compressed(image, random) for image in images)
+        return _directions(run_on_cpu(bundle, bundle.cpu_precision, map(bundle.preprocessing.normalise, saved)))
+
+    sound, held_out = as_saved(prepared), _directions(validated)
+    for flaw in OF_SCANS if grey else OF_PHOTOGRAPHS:
+        flawed = as_saved(flaw.draw(image, random) for image in prepared)
+        limits[flaw.name] = fit_axis(flaw, sound, flawed, held_out, validated_sets)
+    return limits
 
 
-def _limits(values: Sequence[float] | NDArray[np.float64]) -> list[float]:
-    """To warn and to refuse. As rare as the deviations in a normal law, allowing for a small sample's uncertainty."""
-    deviations = stats.t.isf(stats.norm.sf([_UNUSUAL, _FOREIGN]), len(values) - 1)
-    spread = np.std(values, ddof=1) * np.sqrt(1 + 1 / len(values))
-    return [float(np.mean(values) + each * spread) for each in deviations]
+def _limits_of_looks(looks: Sequence[Look], data_sets: Sequence[str]) -> dict[str, Any]:
+    groups = all_and_each(np.array(looks), data_sets)
+    lowest = Look(*np.min([np.quantile(group, _RARE, axis=0) for group in groups], axis=0).tolist())
+    highest = Look(*np.max([np.quantile(group, 1 - _RARE, axis=0) for group in groups], axis=0).tolist())
+    return {
+        "colours": "grey" if highest.colourfulness < GREY else "colour" if lowest.colourfulness > COLOURED else "any",
+        "sharpness": lowest.sharpness,
+        "brightness": lowest.brightness,
+        "washed_out": max(highest.washed_out, _MIN_WASHED_OUT),
+    }
 
 
 def _directions(seen: Sequence[Outputs]) -> NDArray[np.float64]:
@@ -87,28 +102,8 @@ def _split_attention_is_rare(trained_on: Sequence[Outputs], grid: Sequence[int])
     return share <= _RARE_SPLIT
 
 
-def _fit_axis(
-    flaw: str, trained_on: Sequence[Outputs], flawed: Sequence[Outputs], validated: Sequence[Outputs]
-) -> dict[str, Any] | None:
-    """Fisher's discriminant, or None if it hardly tells, as when the data itself often has the flaw."""
-    before, after = _directions(trained_on), _directions(flawed)
-    covariance = np.cov(before.T) + np.cov(after.T)
-    covariance += (_SHRINKAGE * covariance.diagonal().mean() + 1e-12) * np.eye(len(covariance))
-    axis = np.linalg.solve(covariance, after.mean(axis=0) - before.mean(axis=0)).astype(np.float32)
-    midway = float((before + after).mean(axis=0) @ axis / 2)
-    likely, sure = (max(limit, midway) for limit in _limits(_directions(validated) @ axis))
-    if (found := np.mean(after @ axis > likely)) < _MIN_FOUND:
-        logger.info("  it won't check for %s, since it would find only %.0f%% of such pictures", flaw, 100 * found)
-        return None
-    return {"axis": axis.tolist(), "likely": likely, "sure": sure}
-
-
-def _haze(image: Pixels, random: np.random.Generator) -> Pixels:
-    """A veil of glare, or a tone curve that lifts the dark parts."""
-    levels = np.linspace(0, 1, 256)
-    veiled = levels + (random.uniform(0.6, 1) - levels) * random.uniform(0.3, 0.6)
-    curve = veiled if random.random() < 0.5 else levels ** random.uniform(0.4, 0.65)
-    return np.asarray(cv2.LUT(image, np.rint(255 * curve).astype(np.uint8)), np.uint8)
+def _sometimes_compressed(image: Pixels, random: np.random.Generator) -> Pixels:
+    return artefacts.compress(image, int(random.integers(70, 96))) if random.random() < 0.5 else image
 
 
 def _spoil(image: Pixels, random: np.random.Generator, framed: bool) -> Pixels:

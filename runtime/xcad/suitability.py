@@ -21,6 +21,7 @@ GREY, COLOURED = 0.75, 2.0  # colourfulness under the one is surely none, and ov
 _THUMBNAIL, _MIN_RANGE, _MIN_BRIGHTEST = 32, 6, 24
 _BLACK = 32  # a mask is darker than this level, even after JPEG
 _TWO_FRAMES = 2  # the ratio of the sides that two pictures side by side have at least; a camera's is up to 16:9
+_FLAWS = ("negatives", "haze", "blur", "grain", "fading")  # the limits may hold an axis for each
 
 _GREY = Notice("wrong_colours", "The picture is grey, and this model judges colour photographs. Check --model.")
 _COLOURED = Notice("wrong_colours", "The picture is in colour, and this model judges grey images. Check --model.")
@@ -36,6 +37,10 @@ _BRIGHT = Notice("overexposed", "Much of the image is washed out. Reduce the lig
 _HAZY = Notice(
     "hazy", "The image looks hazy or pale, which can hide a cancer. Check the lens, glare and the camera's settings."
 )
+_GRAINY = Notice(
+    "grainy", "The image looks noisy or sharpened, which can hide a cancer. Add light, and turn off any sharpening."
+)
+_FADED = Notice("faded", "The colours look faded, which can hide a cancer. Check the camera's colour settings.")
 _MASKED = Notice("masked", "The corners are black, unlike this model's training images. Remove any mask or padding.")
 _ELONGATED = Notice(
     "elongated", "The picture is very long and narrow. Crop it to one lesion: a second can hide a cancer."
@@ -124,9 +129,12 @@ class Axis:
         self._fit, self._weights = fit, np.array(fit["axis"] if fit else (), np.float32)
 
     def verdict(self, summary: NDArray[np.float32]) -> Literal["sure", "likely"] | None:
+        return self.verdict_on_direction(direction(summary))
+
+    def verdict_on_direction(self, heading: NDArray[np.float32]) -> Literal["sure", "likely"] | None:
         if self._fit is None:
             return None
-        far = np.einsum("i,i", self._weights, direction(summary))
+        far = np.einsum("i,i", self._weights, heading)
         return "sure" if far > self._fit["sure"] else "likely" if far > self._fit["likely"] else None
 
 
@@ -154,27 +162,30 @@ class Suitability:
         self._limits, self._grid = bundle.manifest["suitability"], bundle.grid
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
         self._fitted_on = direction if self._limits.get("by_direction", False) else tamed
-        self._negatives, self._haze = Axis(self._limits.get("negatives")), Axis(self._limits.get("haze"))
+        self._axes = {flaw: Axis(self._limits.get(flaw)) for flaw in _FLAWS}
 
     def judge(self, look: Look, summary: NDArray[np.float32], image: Pixels | Frame | None = None) -> Judgement:
         """Without the `image`, its shape and any mask go unnoticed."""
         limits, far = self._limits, distance(self._whitening, summary, self._fitted_on)
         frame = None if image is None else Frame.of(image)
-        inverted = self._negatives.verdict(summary)
+        heading = direction(summary)
+        flaws = {flaw: axis.verdict_on_direction(heading) for flaw, axis in self._axes.items()}
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
             (_COLOURED, limits["colours"] == "grey" and look.colourfulness > COLOURED),
             (_FOREIGN, far > limits["foreign"]),
-            (_NEGATIVE, inverted == "sure"),
+            (_NEGATIVE, flaws["negatives"] == "sure"),
         )
         doubts = (
-            (_BLURRED, look.sharpness < limits["sharpness"]),
+            (_BLURRED, look.sharpness < limits["sharpness"] or flaws["blur"]),
             (_DARK, look.brightness < limits["brightness"]),
             (_BRIGHT, look.washed_out > limits["washed_out"]),
-            (_HAZY, self._haze.verdict(summary) is not None),
+            (_HAZY, flaws["haze"]),
+            (_GRAINY, flaws["grain"]),
+            (_FADED, flaws["fading"]),
             (_MASKED, limits.get("masks_are_rare", False) and frame is not None and is_masked(frame, look)),
             (_ELONGATED, frame is not None and frame.elongation >= _TWO_FRAMES),
-            (_MAYBE_NEGATIVE, inverted == "likely"),
+            (_MAYBE_NEGATIVE, flaws["negatives"] == "likely"),
             (_UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
         )
         return next((notice for notice, holds in refusals if holds), None), [

@@ -1,30 +1,22 @@
 """The shipped graphs against PyTorch, and the pieces of export."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnx
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
 from xcad import known_answer, load_image
 from xcad.backends.onnx_runtime import import_onnxruntime
 from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
-from xcad.suitability import WHITENING, Axis, Suitability, direction, distance, look_at
 from xcad_export.fitting import fit_threshold, has_near_tie
 from xcad_export.graphs import split_model
 from xcad_export.parity import compare, run_on_cpu
 from xcad_export.quantisation import fused_operators
 from xcad_export.rounding import round_weights
-from xcad_export.suitability import fit_suitability
 from xcad_export.unfolding import unfold_first_convolution
-from xcad_training.artefacts import dark_surround
-from xcad_training.datasets import in_split, load_samples
-from xcad_training.images import preprocessed
 from xcad_training.model import Model
 
 
@@ -151,77 +143,3 @@ def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(thousandths, 
     scores = np.array(thousandths) / 1000
     threshold = fit_threshold(np.append(scores, 0.5), np.arange(len(scores) + 1) < len(scores), sensitivity)
     assert np.mean(scores >= threshold) >= sensitivity > np.mean(scores >= threshold + 0.0005)
-
-
-def test_a_surround_is_usual_only_for_a_model_that_trained_with_some(data, exported, tmp_path):
-    bundle, random = Bundle(exported), np.random.default_rng(0)
-    training = in_split(load_samples(data, ["ham10000"]), "train")
-    framed = [bundle.preprocessing.apply(dark_surround(sample.pixels(), random)) for sample in training]
-    outputs, distances = run_on_cpu(bundle, "int8", framed), []
-    for share in (0, 0.06):
-        bundle.manifest["recipe"]["diagnosis"]["augmentation"]["artefacts"] = share
-        fit_suitability(bundle, 10 * training, outputs, tmp_path)
-        whitening = np.load(tmp_path / WHITENING)
-        distances.append(np.median([distance(whitening, each.summary, direction) for each in outputs]))
-    assert distances[0] > 1.5 * distances[1]
-
-
-@pytest.mark.parametrize("framed", [0, 3])
-def test_masks_are_rare_only_if_the_training_images_have_none(data, exported, tmp_path, framed):
-    bundle, training = Bundle(exported), in_split(load_samples(data, ["ham10000"]), "train")
-    for index in range(framed):
-        Image.fromarray(np.pad(training[index].pixels(), ((20, 20), (0, 0), (0, 0)))).save(tmp_path / f"{index}.png")
-        training[index] = replace(training[index], image=tmp_path / f"{index}.png")
-    outputs = run_on_cpu(bundle, "int8", [bundle.preprocessing.apply(sample.pixels()) for sample in training[-5:]])
-    assert fit_suitability(bundle, training, outputs, tmp_path)["masks_are_rare"] == (not framed)
-
-
-def as_pictures(samples, folder, change):
-    for index, sample in enumerate(samples):
-        Image.fromarray(change(index, sample.pixels())).save(folder / f"{sample.name}.png")
-    return [replace(sample, image=folder / f"{sample.name}.png") for sample in samples]
-
-
-def fitted_limits(bundle, samples, folder):
-    validated = run_on_cpu(bundle, "int8", preprocessed(in_split(samples, "val"), bundle.preprocessing))
-    return fit_suitability(bundle, in_split(samples, "train"), validated, folder)
-
-
-@pytest.mark.parametrize("mixed", [False, True])
-def test_negatives_are_told_apart_unless_the_data_has_both_polarities(data, tmp_path, caplog, mixed):
-    caplog.set_level("INFO", "xcad")
-
-    def in_grey(index, picture):
-        return picture[..., 1] if mixed and index % 2 else 255 - picture[..., 1]
-
-    bundle, samples = Bundle("breast-mass"), as_pictures(load_samples(data, ["ham10000"]), tmp_path, in_grey)
-    limits = fitted_limits(bundle, samples, tmp_path)
-    assert (limits["negatives"] is None) == ("won't check for negatives" in caplog.text) == mixed
-    bundle.manifest["suitability"] |= {"negatives": limits["negatives"], "foreign": np.inf}
-    for inverted in (False, True):
-        pictures = [255 - each.pixels() if inverted else each.pixels() for each in in_split(samples, "test")]
-        outputs = run_on_cpu(bundle, "int8", map(bundle.preprocessing.apply, pictures))
-        for picture, each in zip(pictures, outputs, strict=True):
-            reason, doubts = Suitability(bundle).judge(look_at(picture, picture), each.summary)
-            codes = {notice.code for notice in (reason, *doubts) if notice}
-            assert bool(codes & {"negative", "maybe_negative"}) == (inverted and not mixed)
-
-
-def test_haze_is_fitted_for_colour_pictures(data, tmp_path):
-    bundle, samples = Bundle("dermoscopy"), load_samples(data, ["ham10000"])
-    haze, tested = Axis(fitted_limits(bundle, samples, tmp_path)["haze"]), in_split(samples, "test")
-    for veiled in (False, True):
-        pictures = [each.pixels() // 2 + 110 if veiled else each.pixels() for each in tested]
-        outputs = run_on_cpu(bundle, "int8", map(bundle.preprocessing.apply, pictures))
-        assert np.mean([haze.verdict(each.summary) is not None for each in outputs]) == pytest.approx(
-            int(veiled), abs=0.15
-        )
-
-
-@pytest.mark.parametrize("pairs", [False, True])
-def test_split_attention_is_rare_only_if_the_training_images_show_one_lesion(data, tmp_path, caplog, pairs):
-    caplog.set_level("INFO", "xcad")
-    samples = as_pictures(load_samples(data, ["ham10000"]), tmp_path, lambda _, one: np.hstack([one] * (1 + pairs)))
-    limits = fitted_limits(Bundle("dermoscopy"), samples, tmp_path)
-    assert limits["split_attention_is_rare"] == (not pairs) and "negatives" not in limits
-    assert ("won't warn of several lesions" in caplog.text) == pairs

@@ -59,6 +59,7 @@ def test_what_is_not_dermoscopy_gets_no_diagnosis_unless_forced(diagnoser, pictu
     [
         (lambda picture: cv2.GaussianBlur(picture, (0, 0), 6), "blurred"),
         (lambda picture: picture // 3, "underexposed"),
+        (lambda picture: (picture + RANDOM.normal(0, 10, picture.shape)).clip(0, 255).astype(np.uint8), "grainy"),
         (lambda picture: cv2.convertScaleAbs(picture, alpha=1.65), "overexposed"),
     ],
 )
@@ -68,23 +69,40 @@ def test_a_poor_photograph_is_diagnosed_with_a_warning(diagnoser, lesion, spoil,
     assert code in {warning.code for warning in poor.warnings} - {warning.code for warning in good.warnings}
 
 
-def says_hazy(diagnoser, picture):
-    return "hazy" in {warning.code for warning in diagnoser.diagnose(picture, channels="rgb", force=True).warnings}
+def says(code, diagnoser, picture):
+    return code in {warning.code for warning in diagnoser.diagnose(picture, channels="rgb", force=True).warnings}
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_glare_and_a_light_tone_curve_are_hazy(diagnoser, seed):
     clear = draw_lesion(seed)[0]
     glaring, lifted = clear // 2 + 110, (255 * np.sqrt(clear / 255)).astype(np.uint8)
-    assert [says_hazy(diagnoser, picture) for picture in (clear, glaring, lifted)] == [False, True, True]
+    assert [says("hazy", diagnoser, picture) for picture in (clear, glaring, lifted)] == [False, True, True]
 
 
-def test_real_lesions_are_seldom_hazy_except_in_glare(diagnoser, real_data):
+@pytest.mark.parametrize(
+    ("spoil", "code"),
+    [
+        (lambda picture: picture // 2 + 110, "hazy"),
+        (lambda picture: cv2.blur(picture, (7, 7)), "blurred"),
+        (lambda picture: (picture + RANDOM.normal(0, 8, picture.shape)).clip(0, 255).astype(np.uint8), "grainy"),
+        (lambda picture: cv2.filter2D(picture, -1, np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]])), "grainy"),
+        (lambda picture: cv2.addWeighted(picture, 0.4, grey(picture), 0.6, 0), "faded"),
+    ],
+)
+def test_a_real_lesion_seldom_gets_a_flaw_s_warning_without_the_flaw(diagnoser, real_data, spoil, code):
     clear = [xcad.load_image(path) for path in sorted((real_data / "ham10000" / "images").glob("*"))[::50]]
     if not clear:
         pytest.skip("needs the data set ham10000")
-    assert np.mean([says_hazy(diagnoser, picture) for picture in clear]) < 0.05
-    assert np.mean([says_hazy(diagnoser, picture // 2 + 110) for picture in clear]) > 0.95
+    assert np.mean([says(code, diagnoser, picture) for picture in clear]) < 0.05
+    assert np.mean([says(code, diagnoser, spoil(picture)) for picture in clear]) > 0.95
+
+
+def test_a_small_sharp_lesion_on_smooth_skin_is_not_blurred(diagnoser, real_data):
+    paths = [real_data / "isic2017" / "images" / f"ISIC_{number:07}.jpg" for number in range(0, 11_000, 10)]
+    if not (pictures := [xcad.load_image(path) for path in paths if path.exists()]):
+        pytest.skip("needs the data set isic2017")
+    assert np.mean([says("blurred", diagnoser, picture) for picture in pictures]) < 0.03
 
 
 def test_the_breast_model_refuses_skin_and_describes_a_mass_when_forced(breast_diagnoser, lesion):
@@ -110,22 +128,18 @@ def in_round_mask(picture, level):
     return np.where(inside[..., None], picture, level).astype(np.uint8)
 
 
-def says_masked(diagnoser, picture):
-    return "masked" in {warning.code for warning in diagnoser.diagnose(picture, channels="rgb", force=True).warnings}
-
-
 @settings(max_examples=10)
 @given(size=st.tuples(st.integers(64, 900), st.integers(64, 900)), level=st.integers(0, 25))
 def test_a_mask_or_padding_is_named_where_training_had_none(breast_diagnoser, size, level):
     mass = cv2.resize(255 - grey(draw_lesion()[0]) // 2, size)
     padded, at_the_edge = (np.pad(mass, ((0, 0), bars, (0, 0)), constant_values=level) for bars in ((40, 40), (40, 0)))
-    assert says_masked(breast_diagnoser, in_round_mask(mass, level)) and says_masked(breast_diagnoser, padded)
-    assert not any(says_masked(breast_diagnoser, picture) for picture in (mass, at_the_edge, mass // 9))
+    assert says("masked", breast_diagnoser, in_round_mask(mass, level)) and says("masked", breast_diagnoser, padded)
+    assert not any(says("masked", breast_diagnoser, picture) for picture in (mass, at_the_edge, mass // 9))
 
 
 def test_a_hairline_border_or_a_dermatoscopes_tube_is_no_mask(diagnoser, breast_diagnoser, lesion):
-    assert not says_masked(breast_diagnoser, np.pad(grey(lesion), ((2, 2), (2, 2), (0, 0))))
-    assert not says_masked(diagnoser, in_round_mask(lesion, 0))
+    assert not says("masked", breast_diagnoser, np.pad(grey(lesion), ((2, 2), (2, 2), (0, 0))))
+    assert not says("masked", diagnoser, in_round_mask(lesion, 0))
 
 
 @pytest.mark.parametrize(("size", "warned"), [((1200, 450), True), ((300, 600), True), ((640, 360), False)])

@@ -1,0 +1,96 @@
+"""Flaws that can hide a cancer, and the axes that tell them in the encoder's summary."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+
+from xcad.log import logger
+from xcad.preprocessing import Pixels
+from xcad_export.limits import upper_limit
+
+_SHRINKAGE, _INVERSE_PENALTY = 0.001, 0.1
+_SURE = 4.0  # deviations
+_MIN_FOUND = 2 / 3  # of the flawed copies, mild ones among them, for a check to be kept
+
+
+class Flaw(NamedTuple):
+    name: str  # its key in a bundle's limits
+    draw: Callable[[Pixels, np.random.Generator], Pixels]
+    deviations: float  # above the validation images' mean, for a warning
+
+
+def _haze(image: Pixels, random: np.random.Generator) -> Pixels:
+    """A veil of glare, or a tone curve that lifts the dark parts."""
+    levels = np.linspace(0, 1, 256)
+    veiled = levels + (random.uniform(0.6, 1) - levels) * random.uniform(0.3, 0.6)
+    curve = veiled if random.random() < 0.5 else levels ** random.uniform(0.4, 0.65)
+    return np.asarray(cv2.LUT(image, _rounded(255 * curve)), np.uint8)
+
+
+def _blur(image: Pixels, random: np.random.Generator) -> Pixels:
+    """A sensor adds its noise after the lens has blurred."""
+    soft = cv2.GaussianBlur(image, (0, 0), len(image) * random.uniform(0.0054, 0.0134))
+    return _rounded(soft + random.normal(0, random.choice([0, random.uniform(0, 1.5)]), image.shape))
+
+
+def _grain(image: Pixels, random: np.random.Generator) -> Pixels:
+    """A sensor's noise, grey or coloured, or a camera's sharpening."""
+    if random.random() < 0.5:
+        return _rounded(image + random.normal(0, random.uniform(3, 10), (*image.shape[:2], random.choice([1, 3]))))
+    soft, gain = cv2.GaussianBlur(image, (0, 0), random.uniform(0.8, 2)), random.uniform(1, 2.5)
+    return np.asarray(cv2.addWeighted(image, 1 + gain, soft, -gain, 0), np.uint8)
+
+
+def _fade(image: Pixels, random: np.random.Generator) -> Pixels:
+    grey = image.mean(axis=2, keepdims=True)
+    return _rounded(grey + (image - grey) * random.uniform(0.3, 0.6))
+
+
+def _rounded(levels: NDArray[np.float64]) -> Pixels:
+    return np.asarray(np.rint(levels).clip(0, 255), np.uint8)
+
+
+# A colour photograph's negative is plainly foreign, and a grey scan has no camera.
+OF_SCANS = (Flaw("negatives", lambda image, _: 255 - image, 2.0),)
+# The warnings' false alarms add up, so only haze, the hardest to tell, starts as early as 2 deviations.
+OF_PHOTOGRAPHS = (
+    Flaw("haze", _haze, 2.0),
+    Flaw("blur", _blur, 2.5),
+    Flaw("grain", _grain, 2.5),
+    Flaw("fading", _fade, 2.5),
+)
+
+
+def fit_axis(
+    flaw: Flaw,
+    sound: NDArray[np.float64],
+    flawed: NDArray[np.float64],
+    validated: NDArray[np.float64],
+    data_sets: Sequence[str],
+) -> dict[str, Any] | None:
+    """Each array has a direction in each row. None if the axis hardly tells, as when the data often has the flaw."""
+    axis, boundary = _discriminant(sound, flawed)
+    likely, sure = (max(upper_limit(validated @ axis, far, data_sets), boundary) for far in (flaw.deviations, _SURE))
+    if (found := np.mean(flawed @ axis > likely)) < _MIN_FOUND:
+        logger.info("  it won't check for %s, since it would find only %.0f%% of such pictures", flaw.name, 100 * found)
+        return None
+    return {"axis": axis.tolist(), "likely": likely, "sure": sure}
+
+
+def _discriminant(sound: NDArray[np.float64], flawed: NDArray[np.float64]) -> tuple[NDArray[np.float32], float]:
+    """A logistic regression's axis, and where on it both are equally likely.
+
+    The directions are whitened first, so that the penalty draws a small sample's axis towards Fisher's.
+    """
+    covariance = np.cov(sound.T) + np.cov(flawed.T)
+    variances, directions = np.linalg.eigh(covariance)
+    whitening = directions / np.sqrt(variances + _SHRINKAGE * variances.mean() + 1e-12)
+    centre, is_flawed = sound.mean(axis=0), np.repeat([False, True], [len(sound), len(flawed)])
+    fit = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000)
+    fit.fit((np.vstack([sound, flawed]) - centre) @ whitening, is_flawed)
+    axis = (whitening @ fit.coef_[0]).astype(np.float32)
+    return axis, float(centre @ axis - fit.intercept_[0])

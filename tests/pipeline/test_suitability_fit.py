@@ -1,0 +1,142 @@
+"""How export fits the suitability check."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from xcad.bundle import Bundle
+from xcad.drawing import draw_lesion
+from xcad.suitability import WHITENING, Axis, Suitability, direction, distance, look_at
+from xcad_benchmarks.perturbations import perturb
+from xcad_export.limits import upper_limit
+from xcad_export.parity import run_on_cpu
+from xcad_export.suitability import fit_suitability
+from xcad_training.artefacts import dark_surround
+from xcad_training.datasets import in_split, load_samples
+from xcad_training.images import preprocessed
+
+
+def test_a_surround_is_usual_only_for_a_model_that_trained_with_some(data, exported, tmp_path):
+    bundle, random = Bundle(exported), np.random.default_rng(0)
+    training = in_split(load_samples(data, ["ham10000"]), "train")
+    framed = [bundle.preprocessing.apply(dark_surround(sample.pixels(), random)) for sample in training]
+    outputs, distances = run_on_cpu(bundle, "int8", framed), []
+    for share in (0, 0.06):
+        bundle.manifest["recipe"]["diagnosis"]["augmentation"]["artefacts"] = share
+        fit_suitability(bundle, 10 * training, outputs, tmp_path)
+        whitening = np.load(tmp_path / WHITENING)
+        distances.append(np.median([distance(whitening, each.summary, direction) for each in outputs]))
+    assert distances[0] > 1.5 * distances[1]
+
+
+@pytest.mark.parametrize("framed", [0, 3])
+def test_masks_are_rare_only_if_the_training_images_have_none(data, exported, tmp_path, framed):
+    bundle, training = Bundle(exported), in_split(load_samples(data, ["ham10000"]), "train")
+    for index in range(framed):
+        Image.fromarray(np.pad(training[index].pixels(), ((20, 20), (0, 0), (0, 0)))).save(tmp_path / f"{index}.png")
+        training[index] = replace(training[index], image=tmp_path / f"{index}.png")
+    outputs = run_on_cpu(bundle, "int8", [bundle.preprocessing.apply(sample.pixels()) for sample in training[-5:]])
+    assert fit_suitability(bundle, training, outputs, tmp_path)["masks_are_rare"] == (not framed)
+
+
+def as_pictures(samples, folder, change):
+    for index, sample in enumerate(samples):
+        Image.fromarray(change(index, sample.pixels())).save(folder / f"{sample.name}.png")
+    return [replace(sample, image=folder / f"{sample.name}.png") for sample in samples]
+
+
+def fitted_limits(bundle, samples, folder):
+    validated = run_on_cpu(bundle, "int8", preprocessed(in_split(samples, "val"), bundle.preprocessing))
+    return fit_suitability(bundle, in_split(samples, "train"), validated, folder)
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_negatives_are_told_apart_unless_the_data_has_both_polarities(data, tmp_path, caplog, mixed):
+    caplog.set_level("INFO", "xcad")
+
+    def in_grey(index, picture):
+        return picture[..., 1] if mixed and index % 2 else 255 - picture[..., 1]
+
+    bundle, samples = Bundle("breast-mass"), as_pictures(load_samples(data, ["ham10000"]), tmp_path, in_grey)
+    limits = fitted_limits(bundle, samples, tmp_path)
+    assert (limits["negatives"] is None) == ("won't check for negatives" in caplog.text) == mixed
+    bundle.manifest["suitability"] |= {"negatives": limits["negatives"], "foreign": np.inf}
+    for inverted in (False, True):
+        pictures = [255 - each.pixels() if inverted else each.pixels() for each in in_split(samples, "test")]
+        outputs = run_on_cpu(bundle, "int8", map(bundle.preprocessing.apply, pictures))
+        for picture, each in zip(pictures, outputs, strict=True):
+            reason, doubts = Suitability(bundle).judge(look_at(picture, picture), each.summary)
+            codes = {notice.code for notice in (reason, *doubts) if notice}
+            assert bool(codes & {"negative", "maybe_negative"}) == (inverted and not mixed)
+
+
+@pytest.fixture(scope="module")
+def brown(data, tmp_path_factory):
+    """Lesions of one colour. Among the seven colours of `data`, a faded one would be nothing odd."""
+    folder = tmp_path_factory.mktemp("brown")
+    return as_pictures(load_samples(data, ["ham10000"]), folder, lambda index, _: draw_lesion(index, (128, 96))[0])
+
+
+@pytest.fixture(scope="module")
+def skin_limits(brown, tmp_path_factory):
+    return fitted_limits(Bundle("dermoscopy"), brown, tmp_path_factory.mktemp("limits"))
+
+
+@pytest.mark.parametrize(
+    ("flaw", "change"),
+    [
+        ("haze", "Glare"),
+        ("blur", "Defocus"),
+        ("grain", "Sensor noise"),
+        ("grain", "Sharpening"),
+        ("fading", "Half the saturation"),
+    ],
+)
+def test_a_camera_s_flaws_are_fitted_for_colour_pictures(brown, bundle, skin_limits, flaw, change):
+    axis, tested = Axis(skin_limits[flaw]), in_split(brown, "test")
+    for flawed in (False, True):
+        pictures = [perturb(each, each.pixels())[change] if flawed else each.pixels() for each in tested]
+        outputs = run_on_cpu(bundle, "int8", map(bundle.preprocessing.apply, pictures))
+        found = np.mean([axis.verdict(each.summary) is not None for each in outputs])
+        assert found == pytest.approx(int(flawed), abs=0.15)
+
+
+@given(shift=st.floats(0, 20), seed=st.integers(0, 99))
+def test_a_limit_is_as_rare_in_a_small_data_set_as_in_a_large_one(shift, seed):
+    values, names = np.random.default_rng(seed).normal(size=5200), np.repeat(["large", "small"], [5000, 200])
+    values[names == "small"] += shift
+    assert np.mean(values[names == "small"] > upper_limit(values, 2, names.tolist())) < 0.06
+
+
+def test_a_handful_of_images_gets_no_limit_of_its_own():
+    values = np.append(np.random.default_rng(0).normal(size=500), [5, 50])
+    assert upper_limit(values, 2, 500 * ["large"] + 2 * ["tiny"]) == upper_limit(values, 2) < 10
+
+
+def test_a_small_data_set_s_look_is_not_unusual(data, bundle, tmp_path):
+    drawn = load_samples(data, ["ham10000"])
+    striped = as_pictures(
+        drawn, tmp_path, lambda _, picture: picture // np.resize(np.uint8([1, 1, 1, 2]), (len(picture), 1, 1))
+    )
+    large, small = (
+        run_on_cpu(bundle, "int8", preprocessed(in_split(each, "val"), bundle.preprocessing))
+        for each in (drawn, striped)
+    )
+    validated, names = 200 * large + 5 * small, 200 * len(large) * ["large"] + 5 * len(small) * ["small"]
+    for data_sets, usual in (((), False), (names, True)):
+        limits = fit_suitability(bundle, in_split(drawn, "train"), validated, tmp_path, data_sets)
+        far = np.median([distance(np.load(tmp_path / WHITENING), each.summary, direction) for each in small])
+        assert (far < limits["unusual"]) == (far < limits["foreign"]) == usual
+
+
+@pytest.mark.parametrize("pairs", [False, True])
+def test_split_attention_is_rare_only_if_the_training_images_show_one_lesion(data, tmp_path, caplog, pairs):
+    caplog.set_level("INFO", "xcad")
+    samples = as_pictures(load_samples(data, ["ham10000"]), tmp_path, lambda _, one: np.hstack([one] * (1 + pairs)))
+    limits = fitted_limits(Bundle("dermoscopy"), samples, tmp_path)
+    assert limits["split_attention_is_rare"] == (not pairs) and "negatives" not in limits
+    assert ("won't warn of several lesions" in caplog.text) == pairs
