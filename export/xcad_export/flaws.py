@@ -12,7 +12,8 @@ from xcad.log import logger
 from xcad.preprocessing import Pixels
 from xcad_export.limits import upper_limit
 
-_SHRINKAGE, _INVERSE_PENALTY = 0.001, 0.1
+_SHRINKAGE = 0.3  # with much less, an axis fitted on a few hundred images holds for those alone
+_INVERSE_PENALTY = 0.1
 _SURE = 4.0  # deviations
 _MIN_FOUND = 2 / 3  # of the flawed copies, mild ones among them, for a check to be kept
 
@@ -34,7 +35,7 @@ def _haze(image: Pixels, random: np.random.Generator) -> Pixels:
 def _blur(image: Pixels, random: np.random.Generator) -> Pixels:
     """A sensor adds its noise after the lens has blurred."""
     soft = cv2.GaussianBlur(image, (0, 0), len(image) * random.uniform(0.0054, 0.0134))
-    return _rounded(soft + random.normal(0, random.choice([0, random.uniform(0, 1.5)]), image.shape))
+    return _rounded(soft + random.normal(0, random.choice([0, random.uniform(0, 5)]), image.shape))
 
 
 def _grain(image: Pixels, random: np.random.Generator) -> Pixels:
@@ -76,7 +77,13 @@ def fit_axis(
     axis, boundary = _discriminant(sound, flawed)
     likely, sure = (max(upper_limit(validated @ axis, far, data_sets), boundary) for far in (flaw.deviations, _SURE))
     if (found := np.mean(flawed @ axis > likely)) < _MIN_FOUND:
-        logger.info("  it won't check for %s, since it would find only %.0f%% of such pictures", flaw.name, 100 * found)
+        logger.warning(
+            "Warning: the model won't check for %s, which can hide a cancer: its check found %.0f%% of such pictures, "
+            "and needs %.0f%%. That happens with few images, or with many that have this flaw.",
+            flaw.name,
+            100 * found,
+            100 * _MIN_FOUND,
+        )
         return None
     return {"axis": axis.tolist(), "likely": likely, "sure": sure}
 

@@ -38,7 +38,7 @@ _HAZY = Notice(
     "hazy", "The image looks hazy or pale, which can hide a cancer. Check the lens, glare and the camera's settings."
 )
 _GRAINY = Notice(
-    "grainy", "The image looks noisy or sharpened, which can hide a cancer. Add light, and turn off any sharpening."
+    "grainy", "The image looks noisy or sharpened, which can hide a cancer. Lower the camera's gain and sharpening."
 )
 _FADED = Notice("faded", "The colours look faded, which can hide a cancer. Check the camera's colour settings.")
 _MASKED = Notice("masked", "The corners are black, unlike this model's training images. Remove any mask or padding.")

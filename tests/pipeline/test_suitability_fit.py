@@ -12,6 +12,7 @@ from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
 from xcad.suitability import WHITENING, Axis, Suitability, direction, distance, look_at
 from xcad_benchmarks.perturbations import perturb
+from xcad_export.flaws import OF_PHOTOGRAPHS
 from xcad_export.limits import upper_limit
 from xcad_export.parity import run_on_cpu
 from xcad_export.suitability import fit_suitability
@@ -103,6 +104,15 @@ def test_a_camera_s_flaws_are_fitted_for_colour_pictures(brown, bundle, skin_lim
         outputs = run_on_cpu(bundle, "int8", map(bundle.preprocessing.apply, pictures))
         found = np.mean([axis.verdict(each.summary) is not None for each in outputs])
         assert found == pytest.approx(int(flawed), abs=0.15)
+
+
+def test_a_few_hundred_real_images_keep_every_check(bundle, real_data, tmp_path):
+    if not (real_data / "isic2017").is_dir():
+        pytest.skip("needs the data set isic2017")
+    samples = in_split(load_samples(real_data, ["isic2017"]), "train")
+    validated = run_on_cpu(bundle, "int8", preprocessed(samples[1::40], bundle.preprocessing))
+    limits = fit_suitability(bundle, samples[::10], validated, tmp_path)
+    assert [flaw.name for flaw in OF_PHOTOGRAPHS if limits[flaw.name] is None] == []
 
 
 @given(shift=st.floats(0, 20), seed=st.integers(0, 99))

@@ -35,6 +35,10 @@ def landscape():
     return np.where((np.arange(450)[:, None] < heights)[..., None], sky, land).clip(0, 255).astype(np.uint8)
 
 
+def noisy(picture, deviation):
+    return np.random.default_rng(0).normal(picture, deviation).clip(0, 255).astype(np.uint8)
+
+
 def grey(picture):
     return np.repeat(picture[..., 1:2], 3, axis=2)
 
@@ -59,7 +63,7 @@ def test_what_is_not_dermoscopy_gets_no_diagnosis_unless_forced(diagnoser, pictu
     [
         (lambda picture: cv2.GaussianBlur(picture, (0, 0), 6), "blurred"),
         (lambda picture: picture // 3, "underexposed"),
-        (lambda picture: (picture + RANDOM.normal(0, 10, picture.shape)).clip(0, 255).astype(np.uint8), "grainy"),
+        (lambda picture: noisy(picture, 10), "grainy"),
         (lambda picture: cv2.convertScaleAbs(picture, alpha=1.65), "overexposed"),
     ],
 )
@@ -85,7 +89,8 @@ def test_glare_and_a_light_tone_curve_are_hazy(diagnoser, seed):
     [
         (lambda picture: picture // 2 + 110, "hazy"),
         (lambda picture: cv2.blur(picture, (7, 7)), "blurred"),
-        (lambda picture: (picture + RANDOM.normal(0, 8, picture.shape)).clip(0, 255).astype(np.uint8), "grainy"),
+        (lambda picture: noisy(cv2.blur(picture, (9, 9)), 4), "blurred"),
+        (lambda picture: noisy(picture, 8), "grainy"),
         (lambda picture: cv2.filter2D(picture, -1, np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]])), "grainy"),
         (lambda picture: cv2.addWeighted(picture, 0.4, grey(picture), 0.6, 0), "faded"),
     ],
