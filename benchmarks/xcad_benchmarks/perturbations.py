@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from xcad.preprocessing import Pixels
 from xcad_training import artefacts
+from xcad_training.artefacts import rounded
 from xcad_training.samples import Sample, draw_lot
 
 FLIP, NEGATIVE = "Horizontal flip", "Negative"
@@ -26,9 +27,9 @@ def perturb(sample: Sample, image: Pixels, grey: bool = False) -> dict[str, Pixe
         "16:9 frame": _centre(image, min(1 / widening, 1), min(widening, 1)),
         **{f"JPEG quality {quality}": artefacts.compress(image, quality) for quality in JPEG_QUALITIES},
         **{name: draw(image, random) for name, draw in ARTEFACTS.items()},
-        "Gamma 0.5": _rounded(255 * np.sqrt(image / 255)),
-        "Glare": _rounded((image + 220.0) / 2),
-        "Sensor noise": _rounded(image + random.normal(0, 6, (*image.shape[:2], 1 if grey else 3))),
+        "Gamma 0.5": rounded(255 * np.sqrt(image / 255)),
+        "Glare": rounded((image + 220.0) / 2),
+        "Sensor noise": rounded(image + random.normal(0, 6, (*image.shape[:2], 1 if grey else 3))),
         **({NEGATIVE: 255 - image} if grey else _by_another_camera(image, random)),
     }
 
@@ -52,21 +53,17 @@ def _filtered(image: Pixels, kernel: NDArray[Any]) -> Pixels:
 def _hue_turned(image: Pixels, degrees: float) -> Pixels:
     turned = cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2HSV)
     turned[..., 0] = (turned[..., 0] + degrees) % 360
-    return _rounded(np.asarray(cv2.cvtColor(turned, cv2.COLOR_HSV2RGB), np.float64))
+    return rounded(np.asarray(cv2.cvtColor(turned, cv2.COLOR_HSV2RGB), np.float64))
 
 
 def _unevenly_lit(image: Pixels) -> Pixels:
     """The corners get half the light."""
     down, across = (np.linspace(-1, 1, side) for side in image.shape[:2])
-    return _rounded(image * (1 - (down[:, None] ** 2 + across**2) / 4)[..., None])
+    return rounded(image * (1 - (down[:, None] ** 2 + across**2) / 4)[..., None])
 
 
 def _faded(image: Pixels) -> Pixels:
-    return _rounded((image + image.mean(axis=2, keepdims=True)) / 2)
-
-
-def _rounded(levels: NDArray[np.float64]) -> Pixels:
-    return np.asarray(np.rint(levels).clip(0, 255), np.uint8)
+    return rounded((image + image.mean(axis=2, keepdims=True)) / 2)
 
 
 def _centre(image: Pixels, height: float, width: float) -> Pixels:

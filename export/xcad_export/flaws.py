@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from xcad.log import logger
 from xcad.preprocessing import Pixels
 from xcad_export.limits import upper_limit
+from xcad_training.artefacts import rounded
 
 _SHRINKAGE = 0.3  # with much less, an axis fitted on a few hundred images holds for those alone
 _INVERSE_PENALTY = 0.1
@@ -29,30 +30,26 @@ def _haze(image: Pixels, random: np.random.Generator) -> Pixels:
     levels = np.linspace(0, 1, 256)
     veiled = levels + (random.uniform(0.6, 1) - levels) * random.uniform(0.3, 0.6)
     curve = veiled if random.random() < 0.5 else levels ** random.uniform(0.4, 0.65)
-    return np.asarray(cv2.LUT(image, _rounded(255 * curve)), np.uint8)
+    return np.asarray(cv2.LUT(image, rounded(255 * curve)), np.uint8)
 
 
 def _blur(image: Pixels, random: np.random.Generator) -> Pixels:
     """A sensor adds its noise after the lens has blurred."""
     soft = cv2.GaussianBlur(image, (0, 0), len(image) * random.uniform(0.0054, 0.0134))
-    return _rounded(soft + random.normal(0, random.choice([0, random.uniform(0, 5)]), image.shape))
+    return rounded(soft + random.normal(0, random.choice([0, random.uniform(0, 5)]), image.shape))
 
 
 def _grain(image: Pixels, random: np.random.Generator) -> Pixels:
     """A sensor's noise, grey or coloured, or a camera's sharpening."""
     if random.random() < 0.5:
-        return _rounded(image + random.normal(0, random.uniform(3, 10), (*image.shape[:2], random.choice([1, 3]))))
+        return rounded(image + random.normal(0, random.uniform(3, 10), (*image.shape[:2], random.choice([1, 3]))))
     soft, gain = cv2.GaussianBlur(image, (0, 0), random.uniform(0.8, 2)), random.uniform(1, 2.5)
     return np.asarray(cv2.addWeighted(image, 1 + gain, soft, -gain, 0), np.uint8)
 
 
 def _fade(image: Pixels, random: np.random.Generator) -> Pixels:
     grey = image.mean(axis=2, keepdims=True)
-    return _rounded(grey + (image - grey) * random.uniform(0.3, 0.6))
-
-
-def _rounded(levels: NDArray[np.float64]) -> Pixels:
-    return np.asarray(np.rint(levels).clip(0, 255), np.uint8)
+    return rounded(grey + (image - grey) * random.uniform(0.3, 0.6))
 
 
 # A colour photograph's negative is plainly foreign, and a grey scan has no camera.
@@ -78,7 +75,7 @@ def fit_axis(
     likely, sure = (max(upper_limit(validated @ axis, far, data_sets), boundary) for far in (flaw.deviations, _SURE))
     if (found := np.mean(flawed @ axis > likely)) < _MIN_FOUND:
         logger.warning(
-            "Warning: the model won't check for %s, which can hide a cancer: its check found %.0f%% of such pictures, "
+            "Warning: the model has no learnt check for %s, which can hide a cancer: it found %.0f%% of such pictures, "
             "and needs %.0f%%. That happens with few images, or with many that have this flaw.",
             flaw.name,
             100 * found,

@@ -81,8 +81,10 @@ def _limits_of_looks(looks: Sequence[Look], data_sets: Sequence[str]) -> dict[st
     groups = all_and_each(np.array(looks), data_sets)
     lowest = Look(*np.min([np.quantile(group, _RARE, axis=0) for group in groups], axis=0).tolist())
     highest = Look(*np.max([np.quantile(group, 1 - _RARE, axis=0) for group in groups], axis=0).tolist())
+    # Of all the images, so that a few stray ones in a small data set can't switch a refusal off.
+    palest, most_vivid = np.quantile([look.colourfulness for look in looks], [_RARE, 1 - _RARE])
     return {
-        "colours": "grey" if highest.colourfulness < GREY else "colour" if lowest.colourfulness > COLOURED else "any",
+        "colours": "grey" if most_vivid < GREY else "colour" if palest > COLOURED else "any",
         "sharpness": lowest.sharpness,
         "brightness": lowest.brightness,
         "washed_out": max(highest.washed_out, _MIN_WASHED_OUT),

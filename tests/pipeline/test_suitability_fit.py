@@ -64,7 +64,7 @@ def test_negatives_are_told_apart_unless_the_data_has_both_polarities(data, tmp_
 
     bundle, samples = Bundle("breast-mass"), as_pictures(load_samples(data, ["ham10000"]), tmp_path, in_grey)
     limits = fitted_limits(bundle, samples, tmp_path)
-    assert (limits["negatives"] is None) == ("won't check for negatives" in caplog.text) == mixed
+    assert (limits["negatives"] is None) == ("no learnt check for negatives" in caplog.text) == mixed
     bundle.manifest["suitability"] |= {"negatives": limits["negatives"], "foreign": np.inf}
     for inverted in (False, True):
         pictures = [255 - each.pixels() if inverted else each.pixels() for each in in_split(samples, "test")]
@@ -141,6 +141,14 @@ def test_a_small_data_set_s_look_is_not_unusual(data, bundle, tmp_path):
         limits = fit_suitability(bundle, in_split(drawn, "train"), validated, tmp_path, data_sets)
         far = np.median([distance(np.load(tmp_path / WHITENING), each.summary, direction) for each in small])
         assert (far < limits["unusual"]) == (far < limits["foreign"]) == usual
+
+
+def test_stray_grey_pictures_in_a_small_data_set_do_not_let_grey_ones_in(data, exported, tmp_path):
+    bundle, drawn = Bundle(exported), in_split(load_samples(data, ["ham10000"]), "train")
+    stray = as_pictures(drawn[:2], tmp_path, lambda _, picture: picture[..., 1])
+    small = [replace(each, data_set="small") for each in (*stray, *drawn, *drawn[:6])]
+    validated = run_on_cpu(bundle, "int8", preprocessed(drawn[:9], bundle.preprocessing))
+    assert fit_suitability(bundle, 9 * drawn + small, validated, tmp_path)["colours"] == "colour"
 
 
 @pytest.mark.parametrize("pairs", [False, True])

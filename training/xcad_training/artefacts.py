@@ -44,6 +44,10 @@ def compress(image: Pixels, quality: int) -> Pixels:
     return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR), np.uint8)[..., ::-1].copy()
 
 
+def rounded(levels: np.typing.NDArray[np.float64]) -> Pixels:
+    return np.asarray(np.rint(levels).clip(0, 255), np.uint8)
+
+
 def _paint(image: Pixels, cover: np.typing.NDArray[np.float32], colour: np.typing.ArrayLike, softness: float) -> Pixels:
     opacity = cv2.GaussianBlur(np.ascontiguousarray(cover), (0, 0), softness * len(image))
     paint = np.full_like(image, np.asarray(colour, np.uint8))
