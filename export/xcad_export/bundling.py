@@ -17,7 +17,7 @@ from xcad.errors import BundleError, DataError
 from xcad.log import logger
 from xcad.preprocessing import Pixels
 from xcad_export.conversion import convert, describe_tensors, weight_files
-from xcad_export.fitting import fit_threshold, store_known_answer
+from xcad_export.fitting import fit_threshold, store_known_answer, warn_of_guessing
 from xcad_export.graphs import split_model
 from xcad_export.joining import joined_graph
 from xcad_export.parity import compare, leaf_scores, run_on_cpu
@@ -58,10 +58,11 @@ def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) ->
             "Fitting the flag's threshold and the suitability check, with %d validation images", len(validation)
         )
         validated = run_on_cpu(bundle, bundle.cpu_precision, preprocessed(validation, recipe.preprocessing))
-        if (taxonomy := model.taxonomy).malignant.any():
-            scores = leaf_scores(validated, taxonomy) @ taxonomy.malignant
-            malignant = taxonomy.malignant[leaf_labels(validation, taxonomy)]
-            manifest["thresholds"]["malignancy"] = fit_threshold(scores, malignant, recipe.sensitivity)
+        taxonomy = model.taxonomy
+        scores, labels = leaf_scores(validated, taxonomy), leaf_labels(validation, taxonomy)
+        if taxonomy.malignant.any():
+            malignant, flag_scores = taxonomy.malignant[labels], scores @ taxonomy.malignant
+            manifest["thresholds"]["malignancy"] = fit_threshold(flag_scores, malignant, recipe.sensitivity)
             logger.info(
                 "  threshold: %s, from %d malignant images", manifest["thresholds"]["malignancy"], malignant.sum()
             )
@@ -73,6 +74,7 @@ def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) ->
             _seal(manifest, folder), model, list(preprocessed(_spread(validation, PARITY_IMAGES), recipe.preprocessing))
         )
     warn_of_small_validation(validation, taxonomy, recipe.sensitivity)
+    warn_of_guessing(scores, labels)
     return Bundle(out)
 
 

@@ -1,4 +1,4 @@
-"""What a bundle learns by being run: the flag's threshold, and the known answer."""
+"""What a bundle learns by being run: the flag's threshold, whether it beats chance, and the known answer."""
 
 from itertools import islice
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from xcad import known_answer
@@ -21,6 +22,7 @@ from xcad_training.model import Model
 from xcad_training.preflight import cancers_to_flag
 
 _DRAWINGS, _MAX_DRAWN, _NOISY_COPIES = 12, 48, 3
+_MIN_AUC = 0.65
 _CLEAR_LEAD = 0.05  # six of fp16's steps, for a logit near 10
 
 
@@ -31,6 +33,20 @@ def fit_threshold(scores: NDArray[np.float64], malignant: NDArray[np.bool_], sen
     descending = np.sort(scores[malignant])[::-1]
     last_flagged = descending[cancers_to_flag(len(descending), sensitivity) - 1]
     return float(f"{last_flagged * (1 - 1e-4):.5g}")  # just under it, so that rounding can't unflag that image
+
+
+def warn_of_guessing(scores: NDArray[np.float64], labels: NDArray[np.int64]) -> None:
+    """Such a model still passes every comparison with PyTorch, and its threshold still flags enough cancers."""
+    leaves, counts = np.unique(labels, return_counts=True)
+    auc = np.mean([roc_auc_score(labels == leaf, scores[:, leaf]) for leaf in leaves])
+    by_chance = np.sqrt((len(labels) + 1) / (12 * counts * (len(labels) - counts)))  # each AUC's standard error
+    if auc < max(_MIN_AUC, 0.5 + 2 * by_chance.mean()):
+        logger.warning(
+            "Warning: this model may be guessing: its mean AUC on %d validation images is %.2f, and chance gives 0.5. "
+            "Check the labels, and train for longer, at a lower learning_rate or on more images.",
+            len(labels),
+            auc,
+        )
 
 
 def store_known_answer(bundle: Bundle, folder: Path) -> dict[str, Any]:

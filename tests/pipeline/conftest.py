@@ -28,7 +28,8 @@ def trained(command, data, recipe, tmp_path_factory):
 @pytest.fixture(scope="session")
 def exported(command, data, trained, tmp_path_factory):
     out = tmp_path_factory.mktemp("bundles") / "tiny"
-    command("xcad-export", "bundle", trained / "checkpoint.safetensors", "--data", data, "--out", out)
+    done = command("xcad-export", "bundle", trained / "checkpoint.safetensors", "--data", data, "--out", out)
+    assert "guessing" not in done.stderr
     return out
 
 

@@ -11,7 +11,7 @@ from xcad import known_answer, load_image
 from xcad.backends.onnx_runtime import import_onnxruntime
 from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
-from xcad_export.fitting import fit_threshold, has_near_tie
+from xcad_export.fitting import fit_threshold, has_near_tie, warn_of_guessing
 from xcad_export.graphs import split_model
 from xcad_export.parity import compare, run_on_cpu
 from xcad_export.quantisation import fused_operators
@@ -143,3 +143,14 @@ def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(thousandths, 
     scores = np.array(thousandths) / 1000
     threshold = fit_threshold(np.append(scores, 0.5), np.arange(len(scores) + 1) < len(scores), sensitivity)
     assert np.mean(scores >= threshold) >= sensitivity > np.mean(scores >= threshold + 0.0005)
+
+
+@pytest.mark.parametrize(("images", "leaves"), [(12, 2), (30, 3), (1000, 7)])
+def test_a_model_that_guesses_is_warned_of_and_one_that_knows_is_not(caplog, images, leaves):
+    random, labels = np.random.default_rng(0), np.arange(images) % leaves
+    for _ in range(20):
+        warn_of_guessing(np.eye(leaves)[labels] + random.random((images, leaves)), labels)
+    assert not caplog.messages
+    for _ in range(100):
+        warn_of_guessing(random.random((images, leaves)), labels)
+    assert sum("may be guessing" in message for message in caplog.messages) >= 95
