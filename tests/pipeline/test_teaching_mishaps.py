@@ -3,12 +3,16 @@
 import json
 import logging
 import shutil
+import signal
 
 import pytest
 import torch
 from drawn_data import write_recipe
+from typer.testing import CliRunner
 
+from xcad.bundle import MANIFEST, Bundle, manifest_sha256
 from xcad.errors import DataError
+from xcad_training.cli import app
 from xcad_training.model import Model
 from xcad_training.recipe_files import load_recipe
 from xcad_training.train import train
@@ -68,6 +72,38 @@ def test_folders_beside_the_recipe_teach_and_the_log_names_each_stage_and_no_pat
     assert lines[lines.index("The probe") :][:6] == stages
     assert kept.diagnosis.probe.model == "mine"
     assert str(tmp_path.parent) not in json.dumps(kept.model_dump(mode="json"))
+
+
+def refitted(bundle, folder, **changes):
+    shutil.copytree(bundle.folder, folder)
+    manifest = bundle.manifest | {"version": "0.0.1"} | changes
+    (folder / MANIFEST).write_text(json.dumps(manifest | {"sha256": manifest_sha256(manifest)}))
+    return folder
+
+
+@pytest.mark.parametrize("role", ["parent", "teacher"])
+def test_a_run_resumes_after_its_bundle_s_suitability_check_was_refitted(data, exported, recipe, tmp_path, role):
+    def run_with(folder):
+        teaching = {"distillation": {"bundles": [str(folder)]}} if role == "teacher" else {}
+        stage = load_recipe(recipe).diagnosis.model_dump() | BRIEF | teaching
+        parent = {"parent": str(folder)} if role == "parent" else {}
+        path = write_recipe(tmp_path / "run.yaml", diagnosis=stage, lexicon=None, **parent)
+        return Model.from_checkpoint(train(load_recipe(path), data, tmp_path / "run"))
+
+    bundle = Bundle(exported)
+    before = run_with(exported)
+    with pytest.raises(DataError, match="from another recipe"):
+        run_with(refitted(bundle, tmp_path / "another"))
+    after = run_with(refitted(bundle, tmp_path / "same", refit_of={"version": "0", "sha256": bundle.sha256}))
+    assert all(map(torch.equal, before.parameters(), after.parameters()))
+    assert "0.0.1" in str([after.lineage.parent, after.recipe.teaching_bundles])
+
+
+def test_ctrl_c_between_the_stages_says_how_to_go_on(data, recipe, tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "xcad")
+    monkeypatch.setattr("xcad_training.train.load_images", lambda *_: signal.raise_signal(signal.SIGINT))
+    done = CliRunner().invoke(app, [str(recipe), "--data", str(data), "--out", str(tmp_path)])
+    assert done.exit_code == 130 and "Run the same command again" in caplog.text
 
 
 def test_another_run_s_resume_file_is_named_before_the_probe_looks(taught, data, untrained_dinov2, tmp_path):

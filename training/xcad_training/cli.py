@@ -23,11 +23,16 @@ def train(
         from xcad_training.recipe_files import load_recipe
 
         loaded = load_recipe(recipe)  # before torch, so that a typing mistake is reported at once
-        from xcad_training.stage import Cluster, quieten_lightning
+        from xcad_training.stage import STOPPED, Cluster, announce, quieten_lightning
         from xcad_training.train import train
 
     quieten_lightning()
-    if checkpoint := train(loaded, data, out, Cluster(devices, nodes)):
+    try:
+        checkpoint = train(loaded, data, out, Cluster(devices, nodes))
+    except KeyboardInterrupt:  # between the stages, which each say this themselves
+        announce(STOPPED)
+        raise
+    if checkpoint:
         typer.echo(checkpoint)
 
 

@@ -2,13 +2,14 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from sklearn.metrics import balanced_accuracy_score
 
-from xcad.bundle import digest_of
+from xcad.bundle import Bundle, digest_of
 from xcad_training.bundle_teacher import BundleTeacher
 from xcad_training.diagnosis_stage import DiagnosisTraining
 from xcad_training.findings import UNKNOWN, Findings
@@ -17,7 +18,7 @@ from xcad_training.images import Images, load_for_augmenting
 from xcad_training.losses import halfway_chances
 from xcad_training.model import Model
 from xcad_training.probe import Opinions, form_opinions
-from xcad_training.recipe import TeacherStage
+from xcad_training.recipe import Recipe, TeacherStage
 from xcad_training.samples import Sample
 from xcad_training.stage import Cluster, announce, check_resumable, has_fast_bf16
 from xcad_training.teacher import FineTuned, TeacherTraining
@@ -33,17 +34,21 @@ class Lessons:
         self._out, self._cluster = out, cluster
         self._images = load_for_augmenting(samples, model.taxonomy, model.recipe)
 
-    def teach(self, findings: Findings, trained: Sequence[BundleTeacher] = ()) -> tuple[bool, str]:
+    def teach(
+        self, findings: Findings, trained: Sequence[BundleTeacher] = (), parent_bundle: Bundle | None = None
+    ) -> tuple[bool, str]:
         """Returns whether this is the cluster's first process, and the run's fingerprint."""
         model, recipe = self._model, self._model.recipe
         entries = recipe.diagnosis.distillation.teachers if recipe.diagnosis.distillation else []
-        lines, hints = [model.lineage.parent["sha256"]] if model.lineage.parent else [], None
-        lines += [teacher.bundle.sha256 for teacher in trained]
+        start = model.lineage.parent if parent_bundle is None else _before_refits(parent_bundle)
+        bundles, hints = [_before_refits(teacher.bundle) for teacher in trained], None
+        lines = [each["sha256"] for each in (start, *bundles) if each]
         if recipe.diagnosis.findings_weight and recipe.lexicon is not None:
             unknown = [UNKNOWN] * len(recipe.lexicon.attributes)
             hints = torch.tensor([findings.get(sample, unknown) for sample in self._samples])
             lines.append(digest_of(hints.tolist()))
-        fingerprint = self._fingerprint(True, lines)
+        named = recipe.with_teaching_bundles([f"{each['name']} {each['version']}" for each in bundles])
+        fingerprint = self._fingerprint(named, True, lines)
         # Now, and not after the probe's or a teacher's hour.
         for number, options in enumerate(entries, 1):
             check_resumable(self._resume_file(f"teacher{number}"), self._teacher_fingerprint(options))
@@ -101,13 +106,19 @@ class Lessons:
 
     def _teacher_fingerprint(self, options: TeacherStage) -> str:
         """It leaves the student out, so that one teacher serves many."""
-        return self._fingerprint({"augmentation", "balance"}, [options.model_dump_json(exclude_defaults=True)])
+        own = options.model_dump_json(exclude_defaults=True)
+        return self._fingerprint(self._model.recipe, {"augmentation", "balance"}, [own])
 
-    def _fingerprint(self, of_diagnosis: set[str] | bool, more: list[str]) -> str:
+    def _fingerprint(self, recipe: Recipe, of_diagnosis: set[str] | bool, more: list[str]) -> str:
         shaping = dict.fromkeys(_SHAPING, True) | {"diagnosis": of_diagnosis}
-        lines = [self._model.recipe.model_dump_json(include=shaping, exclude_defaults=True)]
+        lines = [recipe.model_dump_json(include=shaping, exclude_defaults=True)]
         lines += [" ".join(filter(None, (sample.name, sample.label, sample.digest))) for sample in self._samples]
         return hashlib.sha256("\n".join(lines + more).encode()).hexdigest()
 
     def _resume_file(self, stage: str) -> Path:
         return self._out / f"resume-{stage}{f'-{self._fold + 1}' if self._fold else ''}.safetensors"
+
+
+def _before_refits(bundle: Bundle) -> Mapping[str, Any]:
+    """Its name, version and hash. A refitted suitability check changes those, and nothing that a run learns from."""
+    return {**bundle.manifest, **bundle.manifest.get("refit_of", {})}

@@ -33,7 +33,7 @@ Batch = tuple[Tensor, ...]
 _WARM_UP = 0.1
 _MAX_GRADIENT_NORM = 5.0
 _READ_LOSS_EVERY = 10  # steps, since reading it waits for a GPU to finish all that is queued
-_STOPPED = "Stopped before the end, so there is no new checkpoint. Run the same command again to resume."
+STOPPED = "Stopped before the end, so there is no new checkpoint. Run the same command again to resume."
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ class Stage(LightningModule):
             trainer.fit(self, ckpt_path=resuming)
         except SystemExit:
             # After SIGTERM, Lightning's status would be 0, and a script would export an older checkpoint.
-            sys.exit(_STOPPED if trainer.is_global_zero else 1)
+            sys.exit(STOPPED if trainer.is_global_zero else 1)
         return trainer.is_global_zero
 
 

@@ -58,7 +58,7 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
     val_images = load_images(validation, model.taxonomy, recipe.preprocessing)
     for fold in range(recipe.folds):
         lessons = Lessons(model, fold, without_fold(learning, fold, recipe.folds), val_images, out, cluster)
-        is_first_process, fingerprint = lessons.teach(findings, teachers)
+        is_first_process, fingerprint = lessons.teach(findings, teachers, parent)
         del lessons  # with its images
     if not is_first_process:
         return None
