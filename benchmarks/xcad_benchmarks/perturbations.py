@@ -43,6 +43,9 @@ def _by_another_camera(image: Pixels, random: np.random.Generator) -> dict[str, 
         "Sharpening": _filtered(image, np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]])),
         "Hue shift": _hue_turned(image, random.choice([-_HUE_DEGREES, _HUE_DEGREES])),
         "Uneven light": _unevenly_lit(image),
+        "Noise reduction": np.asarray(cv2.bilateralFilter(image, 7, 25, 3), np.uint8),
+        "Red and blue swapped": image[..., ::-1],
+        "ARGB taken for RGB": np.dstack([np.full_like(image[..., 0], 255), image[..., :2]]),
     }
 
 

@@ -22,7 +22,7 @@ _MIN_FOUND = 2 / 3  # of the flawed copies, mild ones among them, for a check to
 class Flaw(NamedTuple):
     name: str  # its key in a bundle's limits
     draw: Callable[[Pixels, np.random.Generator], Pixels]
-    deviations: float  # above the validation images' mean, for a warning
+    deviations: float  # above the validation images' mean, where it is first told of
 
 
 def _haze(image: Pixels, random: np.random.Generator) -> Pixels:
@@ -52,7 +52,12 @@ def _fade(image: Pixels, random: np.random.Generator) -> Pixels:
     return rounded(grey + (image - grey) * random.uniform(0.3, 0.6))
 
 
-# A colour photograph's negative is plainly foreign, and a grey scan has no camera.
+def _swap_channels(image: Pixels, random: np.random.Generator) -> Pixels:
+    """Red stays first only if green and blue change places, and that gives colours which real skin has too."""
+    return np.ascontiguousarray(image[..., random.choice([(2, 1, 0), (1, 2, 0), (2, 0, 1), (1, 0, 2)])])
+
+
+# A colour photograph's negative is far from the training images anyway, and a grey scan has no camera.
 OF_SCANS = (Flaw("negatives", lambda image, _: 255 - image, 2.0),)
 # The warnings' false alarms add up, so only haze, the hardest to tell, starts as early as 2 deviations.
 OF_PHOTOGRAPHS = (
@@ -60,6 +65,7 @@ OF_PHOTOGRAPHS = (
     Flaw("blur", _blur, 2.5),
     Flaw("grain", _grain, 2.5),
     Flaw("fading", _fade, 2.5),
+    Flaw("swapped_channels", _swap_channels, _SURE),
 )
 
 

@@ -13,7 +13,7 @@ from xcad.decoding import Outputs
 from xcad.islands import is_split
 from xcad.log import logger
 from xcad.preprocessing import Pixels
-from xcad.suitability import COLOURED, GREY, WHITENING, Look, direction, distance, is_masked, look_at
+from xcad.suitability import COLOURED, GREY, WHITENING, Look, direction, distance, has_full_channel, is_masked, look_at
 from xcad_export.flaws import OF_PHOTOGRAPHS, OF_SCANS, fit_axis
 from xcad_export.limits import all_and_each, upper_limit
 from xcad_export.parity import run_on_cpu
@@ -41,7 +41,7 @@ def fit_suitability(
 
     `validated` holds the outputs for the validation images, and `validated_sets` each one's data set.
     """
-    random, looks, masked, prepared, usual = np.random.default_rng(0), [], [], [], []
+    random, looks, masked, full, prepared, usual = np.random.default_rng(0), [], [], [], [], []
     # A surround may mislead a model that never saw one, so for that model it must stay unusual.
     framed = bundle.manifest["recipe"]["diagnosis"]["augmentation"]["artefacts"] > 0
     for index, sample in enumerate(training):
@@ -49,6 +49,7 @@ def fit_suitability(
         prepared.append(bundle.preprocessing.apply(image))
         looks.append(look_at(image, prepared[-1]))
         masked.append(is_masked(image, looks[-1]))
+        full.append(has_full_channel(image))
         spoilt = index % _SPOILT_EVERY == 0  # a poor photograph of the right thing is to be warned of, not refused
         usual.append(bundle.preprocessing.apply(_spoil(image, random, framed)) if spoilt else prepared[-1])
     trained_on = run_on_cpu(bundle, bundle.cpu_precision, usual)
@@ -61,6 +62,7 @@ def fit_suitability(
         "unusual": upper_limit(distances, _UNUSUAL, validated_sets),
         "foreign": max(upper_limit(distances, _FOREIGN), upper_limit(distances, _FOREIGN_IN_EACH, validated_sets)),
         "masks_are_rare": bool(np.mean(masked) <= _RARE),
+        "full_channels_are_rare": bool(np.mean(full) <= _RARE),
         "split_attention_is_rare": _split_attention_is_rare(trained_on, bundle.grid),
     }
     grey = limits["colours"] == "grey"

@@ -19,13 +19,23 @@ GREY, COLOURED = 0.75, 2.0  # colourfulness under the one is surely none, and ov
 
 # In grey levels, on a thumbnail, where a sensor's noise has averaged out.
 _THUMBNAIL, _MIN_RANGE, _MIN_BRIGHTEST = 32, 6, 24
+_FULL = 240  # a clipped or an alpha channel mostly stays above this level, even after JPEG
 _BLACK = 32  # a mask is darker than this level, even after JPEG
 _TWO_FRAMES = 2  # the ratio of the sides that two pictures side by side have at least; a camera's is up to 16:9
-_FLAWS = ("negatives", "haze", "blur", "grain", "fading")  # the limits may hold an axis for each
+_FLAWS = ("negatives", "haze", "blur", "grain", "fading", "swapped_channels")  # the limits may hold an axis for each
 
 _GREY = Notice("wrong_colours", "The picture is grey, and this model judges colour photographs. Check --model.")
 _COLOURED = Notice("wrong_colours", "The picture is in colour, and this model judges grey images. Check --model.")
 _FOREIGN = Notice("wrong_kind", "This is not the kind of image that the model was trained on. Check the file.")
+_MIXED_UP = Notice(
+    "wrong_kind",
+    "The colour channels are mixed up, or this is not the kind of image that the model was trained on. "
+    "Check the file, and that BGR pixels were not taken for RGB.",
+)
+_FULL_CHANNEL = Notice(
+    "wrong_colours",
+    "A colour channel is full everywhere. Reduce the exposure, or check that ARGB pixels were not taken for RGB.",
+)
 _NEGATIVE = Notice("negative", "The picture is a negative, with dark and bright swapped. Invert it.")
 _MAYBE_NEGATIVE = Notice(
     "maybe_negative", "The picture may be a negative, which can hide a cancer. Check that it is not inverted."
@@ -99,6 +109,12 @@ def is_masked(image: Pixels | Frame, look: Look) -> bool:
     return max(Frame.of(image).corners) < min(_BLACK, look.brightness / 2)
 
 
+def has_full_channel(image: Pixels | Frame) -> bool:
+    """Colour normalisation would pass such a channel off as a sound one."""
+    levels = Frame.of(image).thumbnail.tobytes()
+    return any(all(level >= _FULL for level in levels[first::3]) for first in range(3))
+
+
 def tamed(summary: NDArray[np.float32]) -> NDArray[np.float32]:
     """Square roots, on which bundles before format 4 were fitted."""
     return np.asarray(np.copysign(np.sqrt(np.abs(summary)), summary), np.float32)
@@ -118,8 +134,13 @@ def distance(
     summary: NDArray[np.float32],
     fitted_on: Callable[[NDArray[np.float32]], NDArray[np.float32]] = tamed,
 ) -> float:
-    """Mahalanobis's, from the training images. einsum, since a product would wake BLAS's threads."""
-    return cv2.norm(np.einsum("ij,j", whitening[1:], fitted_on(summary) - whitening[0]))
+    """Mahalanobis's, from the training images."""
+    return _whitened_length(whitening, fitted_on(summary))
+
+
+def _whitened_length(whitening: NDArray[np.float32], point: NDArray[np.float32]) -> float:
+    """By einsum, since a product would wake BLAS's threads."""
+    return cv2.norm(np.einsum("ij,j", whitening[1:], point - whitening[0]))
 
 
 class Axis:
@@ -161,19 +182,20 @@ class Suitability:
     def __init__(self, bundle: Bundle) -> None:
         self._limits, self._grid = bundle.manifest["suitability"], bundle.grid
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
-        self._fitted_on = direction if self._limits.get("by_direction", False) else tamed
         self._axes = {flaw: Axis(self._limits.get(flaw)) for flaw in _FLAWS}
 
     def judge(self, look: Look, summary: NDArray[np.float32], image: Pixels | Frame | None = None) -> Judgement:
-        """Without the `image`, its shape and any mask go unnoticed."""
-        limits, far = self._limits, distance(self._whitening, summary, self._fitted_on)
+        """Without the `image`, its shape, any mask and a full channel go unnoticed."""
+        limits, heading = self._limits, direction(summary)
+        far = _whitened_length(self._whitening, heading if limits.get("by_direction", False) else tamed(summary))
         frame = None if image is None else Frame.of(image)
-        heading = direction(summary)
         flaws = {flaw: axis.verdict_on_direction(heading) for flaw, axis in self._axes.items()}
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
             (_COLOURED, limits["colours"] == "grey" and look.colourfulness > COLOURED),
+            (_MIXED_UP, flaws["swapped_channels"]),
             (_FOREIGN, far > limits["foreign"]),
+            (_FULL_CHANNEL, limits.get("full_channels_are_rare", False) and frame and has_full_channel(frame)),
             (_NEGATIVE, flaws["negatives"] == "sure"),
         )
         doubts = (

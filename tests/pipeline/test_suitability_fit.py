@@ -55,6 +55,22 @@ def fitted_limits(bundle, samples, folder):
     return fit_suitability(bundle, in_split(samples, "train"), validated, folder)
 
 
+@pytest.mark.parametrize("full", [0, 3])
+def test_full_channels_are_refused_only_if_the_training_images_have_none(data, exported, tmp_path, full):
+    def with_full_red(picture):
+        return picture | np.uint8([255, 0, 0])
+
+    bundle, drawn = Bundle(exported), load_samples(data, ["ham10000"])
+    training = in_split(drawn, "train")
+    training[:full] = as_pictures(training[:full], tmp_path, lambda _, picture: with_full_red(picture))
+    limits = fitted_limits(bundle, training + in_split(drawn, "val"), tmp_path)
+    bundle.manifest["suitability"] = limits | {"foreign": np.inf, "swapped_channels": None}
+    picture = with_full_red(draw_lesion()[0])
+    [outputs] = run_on_cpu(bundle, "int8", [bundle.preprocessing.apply(picture)])
+    reason, _ = Suitability(bundle).judge(look_at(picture, picture), outputs.summary, picture)
+    assert (reason and reason.code) == (None if full else "wrong_colours")
+
+
 @pytest.mark.parametrize("mixed", [False, True])
 def test_negatives_are_told_apart_unless_the_data_has_both_polarities(data, tmp_path, caplog, mixed):
     caplog.set_level("INFO", "xcad")
@@ -95,6 +111,7 @@ def skin_limits(brown, tmp_path_factory):
         ("grain", "Sensor noise"),
         ("grain", "Sharpening"),
         ("fading", "Half the saturation"),
+        ("swapped_channels", "Red and blue swapped"),
     ],
 )
 def test_a_camera_s_flaws_are_fitted_for_colour_pictures(brown, bundle, skin_limits, flaw, change):

@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 
 import xcad
 from xcad.drawing import draw_lesion
-from xcad.suitability import Frame, direction, look_at
+from xcad.suitability import Frame, direction, has_full_channel, look_at
 
 RANDOM = np.random.default_rng(0)
 
@@ -101,6 +101,55 @@ def test_a_real_lesion_seldom_gets_a_flaw_s_warning_without_the_flaw(diagnoser, 
         pytest.skip("needs the data set ham10000")
     assert np.mean([says(code, diagnoser, picture) for picture in clear]) < 0.05
     assert np.mean([says(code, diagnoser, spoil(picture)) for picture in clear]) > 0.95
+
+
+MIX_UPS = {
+    "BGR": lambda picture: picture[..., ::-1],
+    "planar GBR": lambda picture: picture[..., [1, 2, 0]],
+    "NV21 for NV12": lambda picture: cv2.cvtColor(
+        cv2.cvtColor(picture, cv2.COLOR_RGB2YUV)[..., [0, 2, 1]], cv2.COLOR_YUV2RGB
+    ),
+    "ARGB for BGRA": lambda picture: with_alpha_first(picture)[..., ::-1],
+}
+
+
+def with_alpha_first(picture):
+    return np.dstack([np.full_like(picture[..., 0], 255), picture[..., :2]])
+
+
+def reason_for(diagnoser, picture):
+    reason = diagnoser.diagnose(np.ascontiguousarray(picture), channels="rgb").reason
+    return f"{reason.code}: {reason.message}" if reason else ""
+
+
+@pytest.mark.parametrize("mix_up", MIX_UPS)
+@settings(max_examples=5)
+@given(seed=st.integers(0, 99))
+def test_mixed_up_channels_are_refused_and_named(diagnoser, mix_up, seed):
+    picture = MIX_UPS[mix_up](draw_lesion(seed)[0])
+    assert reason_for(diagnoser, picture).startswith("wrong_kind: The colour channels are mixed up")
+
+
+@pytest.mark.parametrize("mix_up", [*MIX_UPS.values(), with_alpha_first], ids=[*MIX_UPS, "ARGB for RGB"])
+def test_a_real_lesion_is_refused_only_once_its_channels_are_mixed_up(diagnoser, real_data, mix_up):
+    sound = [xcad.load_image(path) for path in sorted((real_data / "ham10000" / "images").glob("*"))[::100]]
+    if not sound:
+        pytest.skip("needs the data set ham10000")
+    assert not any("channel" in reason_for(diagnoser, picture) for picture in sound)
+    assert np.mean([bool(reason_for(diagnoser, mix_up(picture))) for picture in sound]) > 0.97
+
+
+def test_an_alpha_channel_in_the_place_of_red_is_refused(diagnoser, lesion):
+    assert reason_for(diagnoser, with_alpha_first(lesion)).startswith("wrong_colours: A colour channel is full")
+
+
+@given(channel=st.integers(0, 2), level=st.integers(245, 255))
+def test_a_channel_is_full_only_if_the_lesion_leaves_no_mark_in_it(lesion, channel, level):
+    picture = lesion.copy()
+    picture[..., channel] = level
+    assert has_full_channel(picture)
+    picture[200:250, 280:330, channel] = 200
+    assert not has_full_channel(picture)
 
 
 def test_a_small_sharp_lesion_on_smooth_skin_is_not_blurred(diagnoser, real_data):

@@ -1,7 +1,7 @@
 # The seventh stage: the fifth's and sixth's networks are merged, and learn what they and a ConvNeXt-Tiny say together.
 format: 1
 name: dermoscopy
-version: "2.6.2"
+version: "2.6.3"
 intended_use: >-
   Research on dermoscopic photographs of single skin lesions. It chooses among seven diagnoses only, and gives one of
   them for any other condition. It is not validated for nails, mucosa, palms, soles, dark skin or inked lesions.
