@@ -76,7 +76,7 @@ def test_a_teacher_that_is_missing_or_of_another_kind_is_named(tmp_path):
         Teacher(TeacherStage(model=str(tmp_path)), 7)
     config = BertConfig(vocab_size=9, hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8)
     BertModel(config).save_pretrained(tmp_path)
-    with pytest.raises(DataError, match="to be a dinov2 model, got bert"):
+    with pytest.raises(DataError, match="to be a siglip or dinov2 model, got bert"):
         Teacher(TeacherStage(model=str(tmp_path)), 7)
 
 

@@ -1,9 +1,9 @@
-"""A teacher that a CPU can afford: a small classifier on a frozen DINOv2, which looks at each image once."""
+"""A teacher that a CPU can afford: a small classifier on a frozen transformer, which looks at each image once."""
 
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -17,9 +17,10 @@ from xcad.preprocessing import Pixels
 from xcad_training.images import Images
 from xcad_training.losses import drawn_shares, halfway_chances
 from xcad_training.recipe import Probe
+from xcad_training.siglip import is_siglip, siglip_features
 from xcad_training.stage import has_fast_bf16
 from xcad_training.storage import load_state, save_state
-from xcad_training.teacher import load_dinov2
+from xcad_training.teacher import load_transformer
 
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _FOLDS, _WIDTH, _BATCH, _LEARNING_RATE, _COMPONENTS = 4, 512, 128, 4e-4, 128
@@ -34,7 +35,7 @@ class Opinions(NamedTuple):
 
 def form_opinions(options: Probe, images: Images, lesions: Sequence[str], cache: Path, seed: int) -> Opinions:
     """Each image is judged by a classifier that never saw its lesion: one that had would only repeat the label."""
-    weights = safetensors.torch.save(load_dinov2(options.model).state_dict())  # a folder's can change under its name
+    weights = safetensors.torch.save(load_transformer(options.model).state_dict())  # a folder's can change
     identity = digest_of([hashlib.sha256(each).hexdigest() for each in (weights, images.pixels.data)])
     state = load_state(cache) if cache.exists() else {}
     if state.get("identity") != identity:
@@ -58,21 +59,25 @@ def form_opinions(options: Probe, images: Images, lesions: Sequence[str], cache:
 
 @torch.inference_mode()
 def describe(model: str, pixels: Pixels) -> Tensor:
-    """From layers of the later half: the class token, and the patches' means over the frame and over its middle."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     dtype = torch.bfloat16 if has_fast_bf16() else torch.float32
-    backbone, rows = load_dinov2(model).eval().to(device, dtype), []
+    backbone = load_transformer(model).eval().to(device, dtype)
+    features_of = siglip_features if is_siglip(backbone) else _dinov2_features
+    batches = tqdm(torch.split(torch.from_numpy(pixels), 8), "Describing images", disable=None)
+    return torch.cat([features_of(backbone, batch.to(device)).half().cpu() for batch in batches])
+
+
+def _dinov2_features(backbone: Any, pixels: Tensor) -> Tensor:
+    """From layers of the later half: the class token, and the patches' means over the frame and over its middle."""
     depth, side = backbone.config.num_hidden_layers, pixels.shape[1] // backbone.config.patch_size
-    middle = slice(side // 4, side - side // 4)
-    for batch in tqdm(torch.split(torch.from_numpy(pixels), 8), "Describing images", disable=None):
-        scaled = (batch / 255 - torch.tensor(_IMAGENET_MEAN)) / torch.tensor(_IMAGENET_SPREAD)
-        layers = backbone(scaled.permute(0, 3, 1, 2).to(device, dtype), output_hidden_states=True).hidden_states
-        parts = []
-        for tokens in map(backbone.layernorm, layers[depth // 2 :: max(depth // 6, 1)]):
-            patches = tokens[:, 1:].unflatten(1, (side, side))
-            parts += [tokens[:, 0], patches.mean((1, 2)), patches[:, middle, middle].mean((1, 2))]
-        rows.append(torch.cat(parts, 1).half().cpu())
-    return torch.cat(rows)
+    middle, parts = slice(side // 4, side - side // 4), []
+    mean, spread = torch.tensor([_IMAGENET_MEAN, _IMAGENET_SPREAD], device=pixels.device)
+    scaled = ((pixels / 255 - mean) / spread).permute(0, 3, 1, 2).to(backbone.dtype)
+    layers = backbone(scaled, output_hidden_states=True).hidden_states
+    for tokens in map(backbone.layernorm, layers[depth // 2 :: max(depth // 6, 1)]):
+        patches = tokens[:, 1:].unflatten(1, (side, side))
+        parts += [tokens[:, 0], patches.mean((1, 2)), patches[:, middle, middle].mean((1, 2))]
+    return torch.cat(parts, 1)
 
 
 def _fit(features: Tensor, labels: Tensor, log_shares: Tensor, chances: Tensor, steps: int) -> nn.Module:

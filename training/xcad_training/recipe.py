@@ -95,7 +95,7 @@ class Augmentation(_Section):
 
 
 class TeacherStage(ImageSchedule):
-    model: str = "facebook/dinov2-small"  # on Hugging Face or in a folder: a DINOv2, or timm/ and a convolutional one
+    model: str = "facebook/dinov2-small"  # on Hugging Face or in a folder: a DINOv2, a SigLIP, or timm/ and a CNN
     size: Annotated[int, Field(ge=14, le=2048)] = 224
     learning_rate: PositiveFloat = 1e-4
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.8  # a layer's learning rate, against the next one's

@@ -13,30 +13,38 @@ from xcad_training.image_stage import ImageStage, early_size, freeze
 from xcad_training.images import Images
 from xcad_training.losses import drawn_shares, halfway_chances
 from xcad_training.recipe import Recipe, TeacherStage
+from xcad_training.siglip import SIGLIP_TYPES, SiglipTeacher, ignoring_text_tower, is_siglip, load_siglip
 from xcad_training.stage import Batch
 from xcad_training.timm_teacher import TIMM_PREFIX, TimmTeacher
 
 
-def load_dinov2(model: str, drop_path: float = 0.0) -> Any:
+def load_transformer(model: str, drop_path: float = 0.0) -> Any:
+    """A DINOv2, or a SigLIP, which has no stochastic depth."""
     with needs_extra("distil"):
         from transformers import AutoConfig, Dinov2Model
     try:
-        config = AutoConfig.from_pretrained(model, drop_path_rate=drop_path, trust_remote_code=False)
+        with ignoring_text_tower():
+            config = AutoConfig.from_pretrained(model, drop_path_rate=drop_path, trust_remote_code=False)
+        if config.model_type in SIGLIP_TYPES:
+            return load_siglip(model).float()
         if config.model_type != "dinov2":
-            raise DataError(f"expected the teacher {model!r} to be a dinov2 model, got {config.model_type}")
+            raise DataError(f"expected the teacher {model!r} to be a siglip or dinov2 model, got {config.model_type}")
         backbone: Any = Dinov2Model.from_pretrained(model, config=config, use_safetensors=True)
     except (OSError, ValueError) as error:
         raise DataError(
-            f"can't load the teacher {model!r} as a DINOv2 (a timm model's name must begin with {TIMM_PREFIX}, and "
-            f"can't be a probe): {' '.join(str(error).split())}"
+            f"can't load the teacher {model!r} as a DINOv2 or a SigLIP (a timm model's name must begin with "
+            f"{TIMM_PREFIX}, and can't be a probe): {' '.join(str(error).split())}"
         ) from error
     return backbone.float()
 
 
+load_dinov2 = load_transformer  # its released name
+
+
 class Teacher(nn.Module):
-    def __init__(self, options: TeacherStage, leaves: int) -> None:
+    def __init__(self, options: TeacherStage, leaves: int, backbone: Any = None) -> None:
         super().__init__()
-        self.backbone: Any = load_dinov2(options.model, options.drop_path)
+        self.backbone: Any = backbone or load_transformer(options.model, options.drop_path)
         self.backbone.embeddings.mask_token.requires_grad_(False)  # unused, which DDP would refuse
         self.size, self.width = options.size, int(self.backbone.config.hidden_size)
         self.head = nn.Linear(2 * self.width, leaves)
@@ -61,7 +69,16 @@ class Teacher(nn.Module):
         return logits.float(), patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
 
 
-FineTuned = Teacher | TimmTeacher
+FineTuned = Teacher | SiglipTeacher | TimmTeacher
+
+
+def _open_teacher(options: TeacherStage, leaves: int) -> FineTuned:
+    if options.model.startswith(TIMM_PREFIX):
+        return TimmTeacher(options, leaves)
+    backbone = load_transformer(options.model, options.drop_path)
+    if options.size < (patch := backbone.config.patch_size):
+        raise DataError(f"the teacher {options.model!r} needs a size of at least {patch}, got {options.size}")
+    return SiglipTeacher(backbone, options.size, leaves) if is_siglip(backbone) else Teacher(options, leaves, backbone)
 
 
 class TeacherTraining(ImageStage):
@@ -70,9 +87,8 @@ class TeacherTraining(ImageStage):
     def __init__(self, options: TeacherStage, recipe: Recipe, train: Images, val: Images, fingerprint: str) -> None:
         super().__init__(options, recipe, train, val, fingerprint)
         labels, sources = torch.from_numpy(train.labels), torch.from_numpy(train.sources)
-        kind = TimmTeacher if options.model.startswith(TIMM_PREFIX) else Teacher
         self.layer_decay, self.early_sizes = options.layer_decay, options.early_sizes
-        self.teacher: FineTuned = kind(options, int(labels.max()) + 1).train()
+        self.teacher: FineTuned = _open_teacher(options, int(labels.max()) + 1).train()
         freeze(self.teacher.backbone, options.frozen, "teacher")
         if not any(weight.requires_grad for weight in self.teacher.parameters()):
             raise DataError(f"every layer of the teacher {options.model!r} is frozen, so it can't learn the diagnoses")
