@@ -40,13 +40,18 @@ def warn_of_guessing(scores: NDArray[np.float64], labels: NDArray[np.int64]) -> 
     leaves, counts = np.unique(labels, return_counts=True)
     auc = np.mean([roc_auc_score(labels == leaf, scores[:, leaf]) for leaf in leaves])
     by_chance = np.sqrt((len(labels) + 1) / (12 * counts * (len(labels) - counts)))  # each AUC's standard error
-    if auc < max(_MIN_AUC, 0.5 + 2 * by_chance.mean()):
-        logger.warning(
-            "Warning: this model may be guessing: its mean AUC on %d validation images is %.2f, and chance gives 0.5. "
-            "Check the labels, and train for longer, at a lower learning_rate or on more images.",
-            len(labels),
-            auc,
-        )
+    if auc < _MIN_AUC:
+        cause = "and chance gives 0.5. Check the labels, and train for longer or at a lower learning_rate"
+    elif auc < 0.5 + 2 * by_chance.mean():
+        cause = "which chance can give on so few. Add validation images"
+    else:
+        return
+    logger.warning(
+        "Warning: this model may be guessing: its mean AUC on %d validation images is %.2f, %s.",
+        len(labels),
+        auc,
+        cause,
+    )
 
 
 def store_known_answer(bundle: Bundle, folder: Path) -> dict[str, Any]:

@@ -81,9 +81,9 @@ def fit_axis(
     likely, sure = (max(upper_limit(validated @ axis, far, data_sets), boundary) for far in (flaw.deviations, _SURE))
     if (found := np.mean(flawed @ axis > likely)) < _MIN_FOUND:
         logger.warning(
-            "Warning: the model has no learnt check for %s, which can hide a cancer: it found %.0f%% of such pictures, "
-            "and needs %.0f%%. That happens with few images, or with many that have this flaw.",
-            flaw.name,
+            "Warning: the model has no learnt check for %s, a flaw that can hide a cancer: it found %.0f%% of such "
+            "pictures, and needs %.0f%%. That happens with few validation images, or with many that have this flaw.",
+            flaw.name.replace("_", " "),
             100 * found,
             100 * _MIN_FOUND,
         )

@@ -103,7 +103,8 @@ def check_pixels(width: int, height: int) -> None:
 
 def _from_array(array: Pixels, channels: Channels | None) -> Pixels:
     if channels not in ("rgb", "bgr", "bgra"):
-        raise ImageError(f'an array needs channels="rgb", "bgr" or "bgra", got {channels!r}', "bad_array")
+        hint = '. Pass array[..., :3] as "rgb"' if channels == "rgba" else ""
+        raise ImageError(f'an array needs channels="rgb", "bgr" or "bgra", got {channels!r}{hint}', "bad_array")
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != len(channels):
         raise ImageError(
             f"expected a uint8 array of H×W×{len(channels)} for {channels}, got {array.dtype} of {array.shape}",

@@ -19,7 +19,7 @@ GREY, COLOURED = 0.75, 2.0  # colourfulness under the one is surely none, and ov
 
 # In grey levels, on a thumbnail, where a sensor's noise has averaged out.
 _THUMBNAIL, _MIN_RANGE, _MIN_BRIGHTEST = 32, 6, 24
-_FULL = 240  # a clipped or an alpha channel mostly stays above this level, even after JPEG
+_FULL = 240  # a clipped or an alpha channel stays above this level
 _BLACK = 32  # a mask is darker than this level, even after JPEG
 _TWO_FRAMES = 2  # the ratio of the sides that two pictures side by side have at least; a camera's is up to 16:9
 _FLAWS = ("negatives", "haze", "blur", "grain", "fading", "swapped_channels")  # the limits may hold an axis for each
@@ -29,8 +29,8 @@ _COLOURED = Notice("wrong_colours", "The picture is in colour, and this model ju
 _FOREIGN = Notice("wrong_kind", "This is not the kind of image that the model was trained on. Check the file.")
 _MIXED_UP = Notice(
     "wrong_kind",
-    "The colour channels are mixed up, or this is not the kind of image that the model was trained on. "
-    "Check the file, and that BGR pixels were not taken for RGB.",
+    "This is not the kind of image that the model was trained on, or its colour channels are mixed up. "
+    "Check the file, and the channels' order: RGB or BGR, and where any alpha is.",
 )
 _FULL_CHANNEL = Notice(
     "wrong_colours",
@@ -111,7 +111,7 @@ def is_masked(image: Pixels | Frame, look: Look) -> bool:
 
 def has_full_channel(image: Pixels | Frame) -> bool:
     """Colour normalisation would pass such a channel off as a sound one."""
-    levels = Frame.of(image).thumbnail.tobytes()
+    levels = cv2.blur(Frame.of(image).thumbnail, (3, 3)).tobytes()  # JPEG leaves dips at edges
     return any(all(level >= _FULL for level in levels[first::3]) for first in range(3))
 
 

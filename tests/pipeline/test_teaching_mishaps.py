@@ -74,6 +74,12 @@ def test_folders_beside_the_recipe_teach_and_the_log_names_each_stage_and_no_pat
     assert str(tmp_path.parent) not in json.dumps(kept.model_dump(mode="json"))
 
 
+def test_a_slip_in_a_teacher_is_named_before_the_probe_looks(taught, data, untrained_dinov2, tmp_path):
+    with pytest.raises(DataError, match="can't freeze"):
+        train(taught({"frozen": ["blocks.0"]}, probe={"model": untrained_dinov2, "steps": 10}), data, tmp_path)
+    assert not (tmp_path / "resume-probe.safetensors").exists()
+
+
 def refitted(bundle, folder, **changes):
     shutil.copytree(bundle.folder, folder)
     manifest = bundle.manifest | {"version": "0.0.1"} | changes

@@ -1,3 +1,5 @@
+import re
+
 import cv2
 import numpy as np
 import pytest
@@ -127,10 +129,16 @@ def reason_for(diagnoser, picture):
 @given(seed=st.integers(0, 99))
 def test_mixed_up_channels_are_refused_and_named(diagnoser, mix_up, seed):
     picture = MIX_UPS[mix_up](draw_lesion(seed)[0])
-    assert reason_for(diagnoser, picture).startswith("wrong_kind: The colour channels are mixed up")
+    assert re.match(r"wrong_kind: .* channels are mixed up", reason_for(diagnoser, picture))
 
 
-@pytest.mark.parametrize("mix_up", [*MIX_UPS.values(), with_alpha_first], ids=[*MIX_UPS, "ARGB for RGB"])
+def as_jpeg_with_alpha_first(picture):
+    return cv2.imdecode(
+        cv2.imencode(".jpg", with_alpha_first(picture)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 75])[1], cv2.IMREAD_COLOR
+    )[..., ::-1]
+
+
+@pytest.mark.parametrize("mix_up", [*MIX_UPS.values(), with_alpha_first, as_jpeg_with_alpha_first])
 def test_a_real_lesion_is_refused_only_once_its_channels_are_mixed_up(diagnoser, real_data, mix_up):
     sound = [xcad.load_image(path) for path in sorted((real_data / "ham10000" / "images").glob("*"))[::100]]
     if not sound:
@@ -139,8 +147,14 @@ def test_a_real_lesion_is_refused_only_once_its_channels_are_mixed_up(diagnoser,
     assert np.mean([bool(reason_for(diagnoser, mix_up(picture))) for picture in sound]) > 0.97
 
 
-def test_an_alpha_channel_in_the_place_of_red_is_refused(diagnoser, lesion):
-    assert reason_for(diagnoser, with_alpha_first(lesion)).startswith("wrong_colours: A colour channel is full")
+@pytest.mark.parametrize("mix_up", [with_alpha_first, as_jpeg_with_alpha_first])
+def test_an_alpha_channel_in_the_place_of_red_is_refused(diagnoser, lesion, mix_up):
+    assert reason_for(diagnoser, mix_up(lesion)).startswith("wrong_colours: A colour channel is full")
+
+
+def test_an_rgba_array_is_not_steered_to_bgra(diagnoser, lesion):
+    with pytest.raises(xcad.ImageError, match=r'array\[\.\.\., :3\] as "rgb"'):
+        diagnoser.diagnose(cv2.cvtColor(lesion, cv2.COLOR_RGB2RGBA), channels="rgba")
 
 
 @given(channel=st.integers(0, 2), level=st.integers(245, 255))

@@ -53,8 +53,9 @@ class Lessons:
         for number, options in enumerate(entries, 1):
             check_resumable(self._resume_file(f"teacher{number}"), self._teacher_fingerprint(options))
         check_resumable(self._resume_file("diagnosis"), fingerprint)
+        waiting = [self._teacher_stage(*each) for each in enumerate(entries, 1)]
         opinions = self._probe()
-        teachers: list[FineTuned | BundleTeacher] = [*self._train_teachers(entries), *trained]
+        teachers: list[FineTuned | BundleTeacher] = [*self._train_teachers(entries, waiting), *trained]
         network = model.networks[self._fold]
         parent = copy.deepcopy(network) if recipe.diagnosis.parent_share else None
         if recipe.diagnosis.start_share:
@@ -80,9 +81,7 @@ class Lessons:
         settle_norms(network.encoder.requires_grad_(), self._images.pixels, chances, recipe.seed)
         network.train()  # the stage freezes its layers again
 
-    def _train_teachers(self, entries: Sequence[TeacherStage]) -> Iterator[FineTuned]:
-        """All are loaded first, so that a slip in the last shows at once."""
-        waiting = [self._teacher_stage(*each) for each in enumerate(entries, 1)]
+    def _train_teachers(self, entries: Sequence[TeacherStage], waiting: list[TeacherTraining]) -> Iterator[FineTuned]:
         for number, options in enumerate(entries, 1):
             announce(f"Teacher {number} of {len(entries)}: {options.model}")
             stage = waiting.pop(0)  # so that its optimiser goes once it is done
@@ -99,6 +98,7 @@ class Lessons:
         recipe, lesions = self._model.recipe, [sample.lesion for sample in self._samples]
         if recipe.diagnosis.probe is None:
             return None
+        announce(f"Fitting a probe on {recipe.diagnosis.probe.model}")
         opinions = form_opinions(recipe.diagnosis.probe, self._images, lesions, self._resume_file("probe"), recipe.seed)
         accuracy = balanced_accuracy_score(self._images.labels, opinions.logits.argmax(1))
         announce(f"The probe: balanced accuracy {accuracy:.3f}, on lesions that it did not learn from")
