@@ -65,8 +65,8 @@ OF_PHOTOGRAPHS = (
     Flaw("blur", _blur, 2.5),
     Flaw("grain", _grain, 2.5),
     Flaw("fading", _fade, 2.5),
-    Flaw("swapped_channels", _swap_channels, _SURE),
 )
+SWAPPED_CHANNELS = Flaw("swapped_channels", _swap_channels, _SURE)
 
 
 def fit_axis(

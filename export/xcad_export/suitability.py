@@ -1,6 +1,7 @@
 """Fitting the suitability check. It learns from the model's own kind of image alone."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,14 @@ from xcad.islands import is_split
 from xcad.log import logger
 from xcad.preprocessing import Pixels
 from xcad.suitability import COLOURED, GREY, WHITENING, Look, direction, distance, has_full_channel, is_masked, look_at
-from xcad_export.flaws import OF_PHOTOGRAPHS, OF_SCANS, fit_axis
+from xcad_export.flaws import OF_PHOTOGRAPHS, OF_SCANS, SWAPPED_CHANNELS, fit_axis
 from xcad_export.limits import all_and_each, upper_limit
 from xcad_export.parity import run_on_cpu
 from xcad_training import artefacts
 from xcad_training.samples import Sample
 
 _SPOILT_EVERY = 9
+_SWAPPED_IMAGES = 2000
 _SHRINKAGE = 0.001
 _WIDEST = 1 / 16  # the share of directions left out: real images differ so much in them that they hide foreign ones
 _RARE = 0.005  # the share of a data set's training images that each warning on focus or exposure would get
@@ -66,17 +68,31 @@ def fit_suitability(
         "split_attention_is_rare": _split_attention_is_rare(trained_on, bundle.grid),
     }
     grey = limits["colours"] == "grey"
-
-    def as_saved(images: Iterable[Pixels]) -> NDArray[np.float64]:
-        """JPEG wipes out traces that a drawn flaw leaves and a real one doesn't."""
-        saved = images if grey else (_sometimes_compressed(image, random) for image in images)
-        return _directions(run_on_cpu(bundle, bundle.cpu_precision, map(bundle.preprocessing.normalise, saved)))
-
+    as_saved = partial(_directions_as_saved, bundle, None if grey else random)
     sound, held_out = as_saved(prepared), _directions(validated)
     for flaw in OF_SCANS if grey else OF_PHOTOGRAPHS:
         flawed = as_saved(flaw.draw(image, random) for image in prepared)
         limits[flaw.name] = fit_axis(flaw, sound, flawed, held_out, validated_sets)
+    if not grey:
+        sound, flawed = _sound_and_swapped(bundle, prepared[:_SWAPPED_IMAGES], framed)
+        limits[SWAPPED_CHANNELS.name] = fit_axis(SWAPPED_CHANNELS, sound, flawed, held_out, validated_sets)
     return limits
+
+
+def _sound_and_swapped(bundle: Bundle, prepared: Sequence[Pixels], framed: bool) -> list[NDArray[np.float64]]:
+    """Half are poor photographs, since this check refuses, and would otherwise take a dark one for swapped."""
+    random = np.random.default_rng(0)
+    pictures = [_spoil(image, random, framed) if random.random() < 0.5 else image for image in prepared]
+    swapped = (SWAPPED_CHANNELS.draw(image, random) for image in pictures)
+    return [_directions_as_saved(bundle, random, images) for images in (pictures, swapped)]
+
+
+def _directions_as_saved(
+    bundle: Bundle, random: np.random.Generator | None, images: Iterable[Pixels]
+) -> NDArray[np.float64]:
+    """With `random`, some as JPEG, which wipes out traces that a drawn flaw leaves and a real one doesn't."""
+    saved = images if random is None else (_sometimes_compressed(image, random) for image in images)
+    return _directions(run_on_cpu(bundle, bundle.cpu_precision, map(bundle.preprocessing.normalise, saved)))
 
 
 def _limits_of_looks(looks: Sequence[Look], data_sets: Sequence[str]) -> dict[str, Any]:

@@ -122,7 +122,7 @@ def test_a_forced_diagnosis_counts_as_refused(exported, samples):
 def test_every_change_reaches_the_model(exported, samples, results):
     changed = diagnose_perturbed(Bundle(exported), samples[:1], "cpu", "auto")
     assert changed.pop(UNCHANGED)[0].probabilities == results[0].probabilities
-    assert UNNORMALISED in changed and len(changed) == 17
+    assert UNNORMALISED in changed and len(changed) == 20
     assert all(each.probabilities != results[0].probabilities for (each,) in changed.values())
 
 

@@ -12,7 +12,7 @@ from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
 from xcad.suitability import WHITENING, Axis, Suitability, direction, distance, look_at
 from xcad_benchmarks.perturbations import perturb
-from xcad_export.flaws import OF_PHOTOGRAPHS
+from xcad_export.flaws import OF_PHOTOGRAPHS, SWAPPED_CHANNELS
 from xcad_export.limits import upper_limit
 from xcad_export.parity import run_on_cpu
 from xcad_export.suitability import fit_suitability
@@ -129,7 +129,7 @@ def test_a_few_hundred_real_images_keep_every_check(bundle, real_data, tmp_path)
     samples = in_split(load_samples(real_data, ["isic2017"]), "train")
     validated = run_on_cpu(bundle, "int8", preprocessed(samples[1::40], bundle.preprocessing))
     limits = fit_suitability(bundle, samples[::10], validated, tmp_path)
-    assert [flaw.name for flaw in OF_PHOTOGRAPHS if limits[flaw.name] is None] == []
+    assert [flaw.name for flaw in (*OF_PHOTOGRAPHS, SWAPPED_CHANNELS) if limits[flaw.name] is None] == []
 
 
 @given(shift=st.floats(0, 20), seed=st.integers(0, 99))

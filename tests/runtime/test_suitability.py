@@ -147,6 +147,13 @@ def test_a_real_lesion_is_refused_only_once_its_channels_are_mixed_up(diagnoser,
     assert np.mean([bool(reason_for(diagnoser, mix_up(picture))) for picture in sound]) > 0.97
 
 
+def test_a_dark_photograph_is_not_taken_for_one_with_swapped_channels(diagnoser, real_data):
+    dark = [xcad.load_image(path) // 3 for path in sorted((real_data / "ham10000" / "images").glob("*"))[::50]]
+    if not dark:
+        pytest.skip("needs the data set ham10000")
+    assert np.mean(["channel" in reason_for(diagnoser, picture) for picture in dark]) <= 0.01
+
+
 @pytest.mark.parametrize("mix_up", [with_alpha_first, as_jpeg_with_alpha_first])
 def test_an_alpha_channel_in_the_place_of_red_is_refused(diagnoser, lesion, mix_up):
     assert reason_for(diagnoser, mix_up(lesion)).startswith("wrong_colours: A colour channel is full")
