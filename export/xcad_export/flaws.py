@@ -22,7 +22,7 @@ _MIN_FOUND = 2 / 3  # of the flawed copies, mild ones among them, for a check to
 class Flaw(NamedTuple):
     name: str  # its key in a bundle's limits
     draw: Callable[[Pixels, np.random.Generator], Pixels]
-    deviations: float  # above the validation images' mean, where it is first told of
+    deviations: float  # above the validation images' mean, where its warning or refusal starts
 
 
 def _haze(image: Pixels, random: np.random.Generator) -> Pixels:
@@ -53,7 +53,7 @@ def _fade(image: Pixels, random: np.random.Generator) -> Pixels:
 
 
 def _swap_channels(image: Pixels, random: np.random.Generator) -> Pixels:
-    """Red stays first only if green and blue change places, and that gives colours which real skin has too."""
+    """Any other order but RBG, whose colours real skin has too."""
     return np.ascontiguousarray(image[..., random.choice([(2, 1, 0), (1, 2, 0), (2, 0, 1), (1, 0, 2)])])
 
 

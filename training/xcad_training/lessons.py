@@ -49,7 +49,7 @@ class Lessons:
             lines.append(digest_of(hints.tolist()))
         named = recipe.with_teaching_bundles([f"{each['name']} {each['version']}" for each in bundles])
         fingerprint = self._fingerprint(named, True, lines)
-        # Now, and not after the probe's or a teacher's hour.
+        # The checks and the teachers' loading come now, and not after the probe's or a teacher's hour.
         for number, options in enumerate(entries, 1):
             check_resumable(self._resume_file(f"teacher{number}"), self._teacher_fingerprint(options))
         check_resumable(self._resume_file("diagnosis"), fingerprint)

@@ -1,4 +1,4 @@
-"""A teacher: DINOv2 (Oquab et al. 2023), fine-tuned as a flat classifier. It is never exported."""
+"""Fine-tuning a teacher, such as DINOv2 (Oquab et al. 2023), as a flat classifier. It is never exported."""
 
 from typing import Any
 
