@@ -25,6 +25,7 @@ DOUBTS = frozenset(
         "masked",
         "elongated",
         "maybe_negative",
+        "maybe_swapped",
         "unusual",
         "several_lesions",
     }

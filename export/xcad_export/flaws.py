@@ -10,11 +10,12 @@ from sklearn.linear_model import LogisticRegression
 
 from xcad.log import logger
 from xcad.preprocessing import Pixels
-from xcad_export.limits import upper_limit
+from xcad_export.limits import MIN_IMAGES, upper_limit
 from xcad_training.artefacts import rounded
 
 _SHRINKAGE = 0.3  # with much less, an axis fitted on a few hundred images holds for those alone
 _INVERSE_PENALTY = 0.1
+_FOLDS = 4
 _SURE = 4.0  # deviations
 _MIN_FOUND = 2 / 3  # of the flawed copies, mild ones among them, for a check to be kept
 
@@ -22,7 +23,7 @@ _MIN_FOUND = 2 / 3  # of the flawed copies, mild ones among them, for a check to
 class Flaw(NamedTuple):
     name: str  # its key in a bundle's limits
     draw: Callable[[Pixels, np.random.Generator], Pixels]
-    deviations: float  # above the validation images' mean, where its warning or refusal starts
+    deviations: float  # above the validation images' mean, where its warning starts
 
 
 def _haze(image: Pixels, random: np.random.Generator) -> Pixels:
@@ -66,7 +67,7 @@ OF_PHOTOGRAPHS = (
     Flaw("grain", _grain, 2.5),
     Flaw("fading", _fade, 2.5),
 )
-SWAPPED_CHANNELS = Flaw("swapped_channels", _swap_channels, _SURE)
+SWAPPED_CHANNELS = Flaw("swapped_channels", _swap_channels, 2.5)
 
 
 def fit_axis(
@@ -78,17 +79,29 @@ def fit_axis(
 ) -> dict[str, Any] | None:
     """Each array has a direction in each row. None if the axis hardly tells, as when the data often has the flaw."""
     axis, boundary = _discriminant(sound, flawed)
-    likely, sure = (max(upper_limit(validated @ axis, far, data_sets), boundary) for far in (flaw.deviations, _SURE))
+    unseen = validated @ axis
+    if len(unseen) < MIN_IMAGES and len(sound) > _FOLDS:  # or the allowance for so few would lift the limits too far
+        unseen, data_sets = np.append(unseen, boundary + _cross_validated(sound, flawed)), ()
+    likely, sure = (max(upper_limit(unseen, far, data_sets), boundary) for far in (flaw.deviations, _SURE))
     if (found := np.mean(flawed @ axis > likely)) < _MIN_FOUND:
         logger.warning(
             "Warning: the model has no learnt check for %s, a flaw that can hide a cancer: it found %.0f%% of such "
-            "pictures, and needs %.0f%%. That happens with few validation images, or with many that have this flaw.",
+            "pictures, and needs %.0f%%. That happens with few images, or with many that have this flaw.",
             flaw.name.replace("_", " "),
             100 * found,
             100 * _MIN_FOUND,
         )
         return None
     return {"axis": axis.tolist(), "likely": likely, "sure": sure}
+
+
+def _cross_validated(sound: NDArray[np.float64], flawed: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each sound picture's log odds of the flaw, by a fit that saw neither it nor its flawed copy."""
+    log_odds = np.empty(len(sound))
+    for fold in np.array_split(np.arange(len(sound)), _FOLDS):  # in blocks, which keeps a repeated picture together
+        axis, boundary = _discriminant(np.delete(sound, fold, axis=0), np.delete(flawed, fold, axis=0))
+        log_odds[fold] = sound[fold] @ axis - boundary
+    return log_odds
 
 
 def _discriminant(sound: NDArray[np.float64], flawed: NDArray[np.float64]) -> tuple[NDArray[np.float32], float]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-_MIN_IMAGES = 50  # fewer say too little of a data set's spread
+MIN_IMAGES = 50  # fewer say too little of a data set's spread
 
 
 def upper_limit(values: NDArray[np.float64], deviations: float, data_sets: Sequence[str] = ()) -> float:
@@ -20,7 +20,7 @@ def upper_limit(values: NDArray[np.float64], deviations: float, data_sets: Seque
 def all_and_each(values: NDArray[np.float64], data_sets: Sequence[str]) -> list[NDArray[np.float64]]:
     """All the values, then those of each data set that has enough."""
     groups = (values[np.array(data_sets) == name] for name in set(data_sets))
-    return [values, *(group for group in groups if len(group) >= _MIN_IMAGES)]
+    return [values, *(group for group in groups if len(group) >= MIN_IMAGES)]
 
 
 def _limit(values: NDArray[np.float64], deviations: float) -> float:

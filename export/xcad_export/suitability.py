@@ -1,5 +1,6 @@
 """Fitting the suitability check. It learns from the model's own kind of image alone."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from xcad_training import artefacts
 from xcad_training.samples import Sample
 
 _SPOILT_EVERY = 9
-_SWAPPED_IMAGES = 2000
+_MIN_SWAPPED, _MAX_SWAPPED = 128, 2000  # pictures; a few are repeated, so that each is seen in several orders
 _SHRINKAGE = 0.001
 _WIDEST = 1 / 16  # the share of directions left out: real images differ so much in them that they hide foreign ones
 _RARE = 0.005  # the share of a data set's training images that each warning on focus or exposure would get
@@ -74,7 +75,7 @@ def fit_suitability(
         flawed = as_saved(flaw.draw(image, random) for image in prepared)
         limits[flaw.name] = fit_axis(flaw, sound, flawed, held_out, validated_sets)
     if not grey:
-        sound, flawed = _sound_and_swapped(bundle, prepared[:_SWAPPED_IMAGES], framed)
+        sound, flawed = _sound_and_swapped(bundle, prepared[:_MAX_SWAPPED], framed)
         limits[SWAPPED_CHANNELS.name] = fit_axis(SWAPPED_CHANNELS, sound, flawed, held_out, validated_sets)
     return limits
 
@@ -82,7 +83,8 @@ def fit_suitability(
 def _sound_and_swapped(bundle: Bundle, prepared: Sequence[Pixels], framed: bool) -> list[NDArray[np.float64]]:
     """Half are poor photographs, since this check refuses, and would otherwise take a dark one for swapped."""
     random = np.random.default_rng(0)
-    pictures = [_spoil(image, random, framed) if random.random() < 0.5 else image for image in prepared]
+    repeated = (image for image in prepared for _ in range(math.ceil(_MIN_SWAPPED / len(prepared))))
+    pictures = [_spoil(image, random, framed) if random.random() < 0.5 else image for image in repeated]
     swapped = (SWAPPED_CHANNELS.draw(image, random) for image in pictures)
     return [_directions_as_saved(bundle, random, images) for images in (pictures, swapped)]
 

@@ -40,6 +40,9 @@ _NEGATIVE = Notice("negative", "The picture is a negative, with dark and bright 
 _MAYBE_NEGATIVE = Notice(
     "maybe_negative", "The picture may be a negative, which can hide a cancer. Check that it is not inverted."
 )
+_MAYBE_SWAPPED = Notice(
+    "maybe_swapped", "The colour channels may be mixed up, which can hide a cancer. Check their order: RGB or BGR."
+)
 _UNUSUAL = Notice("unusual", "The image is unlike most that the model was trained on. Give this result less weight.")
 _BLURRED = Notice("blurred", "The image shows little fine detail. Check the focus and the lens, and take it again.")
 _DARK = Notice("underexposed", "The image is dark. Add light or exposure, and take it again.")
@@ -193,7 +196,7 @@ class Suitability:
         refusals = (
             (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
             (_COLOURED, limits["colours"] == "grey" and look.colourfulness > COLOURED),
-            (_MIXED_UP, flaws["swapped_channels"]),
+            (_MIXED_UP, flaws["swapped_channels"] == "sure"),
             (_FOREIGN, far > limits["foreign"]),
             (_FULL_CHANNEL, limits.get("full_channels_are_rare", False) and frame and has_full_channel(frame)),
             (_NEGATIVE, flaws["negatives"] == "sure"),
@@ -208,6 +211,7 @@ class Suitability:
             (_MASKED, limits.get("masks_are_rare", False) and frame is not None and is_masked(frame, look)),
             (_ELONGATED, frame is not None and frame.elongation >= _TWO_FRAMES),
             (_MAYBE_NEGATIVE, flaws["negatives"] == "likely"),
+            (_MAYBE_SWAPPED, flaws["swapped_channels"] == "likely"),
             (_UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
         )
         return next((notice for notice, holds in refusals if holds), None), [

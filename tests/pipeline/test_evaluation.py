@@ -146,10 +146,10 @@ def test_a_lost_flag_is_unwarned_unless_the_picture_is_doubted(exported, samples
         warnings = (Notice(code, ""),)
         return [replace(r, malignancy=replace(r.malignancy, flagged=flagged), warnings=warnings) for r in results]
 
-    codes = ("close_call", "several_lesions", "maybe_negative", "negative")
+    codes = ("close_call", "several_lesions", "maybe_negative", "maybe_swapped", "negative")
     changed = {UNCHANGED: answering(True, ""), FLIP: answering(True, "")} | {c: answering(False, c) for c in codes}
     table = rows(score_robustness(Bundle(exported), samples, changed, Targets()).to_dict()["tables"][0])
-    assert [table[name]["Lose it unwarned"] for name in (FLIP, *codes)] == [0, 1, 0, 0, 0]
+    assert [table[name]["Lose it unwarned"] for name in (FLIP, *codes)] == [0, 1, 0, 0, 0, 0]
 
 
 def test_only_a_model_of_grey_images_is_shown_negatives(samples):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -12,7 +12,7 @@ from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
 from xcad.suitability import WHITENING, Axis, Suitability, direction, distance, look_at
 from xcad_benchmarks.perturbations import perturb
-from xcad_export.flaws import OF_PHOTOGRAPHS, SWAPPED_CHANNELS
+from xcad_export.flaws import OF_PHOTOGRAPHS, SWAPPED_CHANNELS, fit_axis
 from xcad_export.limits import upper_limit
 from xcad_export.parity import run_on_cpu
 from xcad_export.suitability import fit_suitability
@@ -130,6 +130,41 @@ def test_a_few_hundred_real_images_keep_every_check(bundle, real_data, tmp_path)
     validated = run_on_cpu(bundle, "int8", preprocessed(samples[1::40], bundle.preprocessing))
     limits = fit_suitability(bundle, samples[::10], validated, tmp_path)
     assert [flaw.name for flaw in (*OF_PHOTOGRAPHS, SWAPPED_CHANNELS) if limits[flaw.name] is None] == []
+
+
+def test_a_few_dozen_real_images_are_enough_to_notice_bgr(bundle, real_data, tmp_path):
+    if not (real_data / "isic2017").is_dir():
+        pytest.skip("needs the data set isic2017")
+    samples = in_split(load_samples(real_data, ["isic2017"]), "train")
+    validated = run_on_cpu(bundle, "int8", preprocessed(samples[1::230], bundle.preprocessing))
+    draws = [samples[first::60] for first in (0, 3, 4, 5)]  # several, since one odd picture sways a single fit
+    axes = [Axis(fit_suitability(bundle, draw, validated, tmp_path)["swapped_channels"]) for draw in draws]
+    pictures = list(preprocessed(samples[2::20], bundle.preprocessing))
+    sound, swapped = (
+        np.mean([bool(axis.verdict(each.summary)) for each in run_on_cpu(bundle, "int8", shown) for axis in axes])
+        for shown in (pictures, [picture[..., ::-1].copy() for picture in pictures])
+    )
+    assert sound <= 0.05 and swapped >= 0.8
+
+
+@settings(max_examples=20)
+@given(validation=st.integers(2, 49), seed=st.integers(0, 99))
+def test_few_validation_images_neither_lose_a_clear_check_nor_make_it_cry_wolf(validation, seed):
+    sound, flawed, validated, new = np.random.default_rng(seed).normal(size=(4, 200, 64))
+    flawed[:, 0] += 5
+    fit = fit_axis(SWAPPED_CHANNELS, sound, flawed, validated[:validation], validation * ["clinic"])
+    assert np.mean(new @ fit["axis"] > fit["likely"]) < 0.05
+    assert np.mean(flawed @ fit["axis"] > fit["likely"]) > 0.9
+
+
+@pytest.mark.parametrize(("past", "refusal", "warned"), [(0, None, False), (1, None, True), (2, "wrong_kind", False)])
+def test_swapped_channels_are_warned_of_until_they_are_sure(past, refusal, warned):
+    bundle, picture = Bundle("dermoscopy"), draw_lesion()[0]
+    [outputs] = run_on_cpu(bundle, "int8", [bundle.preprocessing.apply(picture)])
+    own = direction(outputs.summary).tolist()  # on which the picture lies at 1
+    bundle.manifest["suitability"]["swapped_channels"] = {"axis": own, "likely": 1.5 - past, "sure": 2.5 - past}
+    reason, doubts = Suitability(bundle).judge(look_at(picture, picture), outputs.summary)
+    assert (reason and reason.code, "maybe_swapped" in {doubt.code for doubt in doubts}) == (refusal, warned)
 
 
 @given(shift=st.floats(0, 20), seed=st.integers(0, 99))
