@@ -1,6 +1,5 @@
 """The images to score a bundle on."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +8,10 @@ from xcad.bundle import Bundle
 from xcad.errors import DataError
 from xcad.log import logger
 from xcad_training.datasets import in_split, load_samples, split_digests
+from xcad_training.preflight import maybe_learnt
 from xcad_training.public_data import DATA_SETS
 from xcad_training.samples import Sample, draw_lot
 from xcad_training.splitting import known_splits, latest_splits
-
-_FROM_ISIC, _ISIC_NAME = {"ham10000", "isic2017"}, re.compile(r"ISIC_\d{7}", re.IGNORECASE)
 
 
 def default_data_set(bundle: Bundle) -> str:
@@ -55,8 +53,7 @@ def held_out(bundle: Bundle, data: Path, data_set: str, split: str) -> list[Samp
         )
     if split == "test" and (fitted := [sample.name for sample in chosen if seen.get(sample.digest) == "val"]):
         _warn_of_flattery(fitted, f"were validation images of {bundle.name}")
-    named = [sample.name for sample in chosen if sample.digest and _ISIC_NAME.match(sample.image.name)]
-    if named and bundle.manifest["split_sha256"].keys() & _FROM_ISIC:
+    if named := maybe_learnt(chosen, bundle.manifest["split_sha256"]):
         _warn_of_flattery(named, f"are named as in the ISIC Archive, part of which {bundle.name} was trained on")
     return chosen
 

@@ -28,7 +28,7 @@ from xcad_export.weights import DECODERS_FILE, ENCODER_FILE, Stored, write_weigh
 from xcad_training.datasets import in_split, load_samples, split_digests
 from xcad_training.images import leaf_labels, preprocessed
 from xcad_training.model import Model
-from xcad_training.preflight import warn_of_small_validation
+from xcad_training.preflight import warn_of_learnt_validation, warn_of_small_validation
 from xcad_training.samples import Sample
 from xcad_training.splitting import latest_splits
 
@@ -74,6 +74,7 @@ def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) ->
             _seal(manifest, folder), model, list(preprocessed(_spread(validation, PARITY_IMAGES), recipe.preprocessing))
         )
     warn_of_small_validation(validation, taxonomy, recipe.sensitivity)
+    warn_of_learnt_validation(validation, model.lineage.split_sha256)
     warn_of_guessing(scores, labels)
     return Bundle(out)
 

@@ -41,7 +41,9 @@ _MAYBE_NEGATIVE = Notice(
     "maybe_negative", "The picture may be a negative, which can hide a cancer. Check that it is not inverted."
 )
 _MAYBE_SWAPPED = Notice(
-    "maybe_swapped", "The colour channels may be mixed up, which can hide a cancer. Check their order: RGB or BGR."
+    "maybe_swapped",
+    "The colour channels may be mixed up, which can hide a cancer. If the picture's colours are not the skin's own, "
+    "have their order checked: RGB or BGR.",
 )
 _UNUSUAL = Notice("unusual", "The image is unlike most that the model was trained on. Give this result less weight.")
 _BLURRED = Notice("blurred", "The image shows little fine detail. Check the focus and the lens, and take it again.")
@@ -202,9 +204,9 @@ class Suitability:
             (_NEGATIVE, flaws["negatives"] == "sure"),
         )
         doubts = (
-            (_BLURRED, look.sharpness < limits["sharpness"] or flaws["blur"]),
-            (_DARK, look.brightness < limits["brightness"]),
+            (_DARK, look.brightness < limits["brightness"]),  # exposure first, since it often brings the others
             (_BRIGHT, look.washed_out > limits["washed_out"]),
+            (_BLURRED, look.sharpness < limits["sharpness"] or flaws["blur"]),
             (_HAZY, flaws["haze"]),
             (_GRAINY, flaws["grain"]),
             (_FADED, flaws["fading"]),

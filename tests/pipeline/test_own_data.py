@@ -69,6 +69,10 @@ def listed(data):
 def test_the_page_runs(command, copy, tmp_path, bundle):
     short = block("yaml").replace("rounds: 5", "rounds: 1").replace("round: 100", "round: 3").replace("h: 32", "h: 8")
     (tmp_path / "clinic.yaml").write_text(short)
+    for wanted in ("train", "val"):
+        name = max(name for name, *_, split in listed(copy) if split == wanted and name.startswith("0"))
+        (copy / "clinic" / "photos" / name).rename(copy / "clinic" / "photos" / f"ISIC_000{name}")
+        rewrite(copy, lambda text, name=name: text.replace(name, f"ISIC_000{name}"))
     trained, exported, scored, diagnosed = (
         command(*shlex.split(line), cwd=tmp_path) for line in block("sh").splitlines()
     )
@@ -78,6 +82,7 @@ def test_the_page_runs(command, copy, tmp_path, bundle):
     for done in (trained, exported):
         assert f"images: {melanomas}. Expect it to flag about {melanomas / (melanomas + 1):.0%}" in done.stderr
         assert f"only {counts['val']} validation images" in done.stderr
+        assert f"1 validation images, such as photos/ISIC_000{name}, are named as" in done.stderr
     assert "as malignant: MEL\n" in trained.stderr
     assert "CC BY-NC" in trained.stderr and "clinic test" in scored.stdout and "melanocytic" in diagnosed.stdout
 

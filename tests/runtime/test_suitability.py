@@ -75,6 +75,12 @@ def test_a_poor_photograph_is_diagnosed_with_a_warning(diagnoser, lesion, spoil,
     assert code in {warning.code for warning in poor.warnings} - {warning.code for warning in good.warnings}
 
 
+def test_poor_exposure_is_named_before_the_blur_that_it_often_brings(diagnoser, lesion):
+    result = diagnoser.diagnose(cv2.GaussianBlur(lesion, (0, 0), 6) // 3, channels="rgb")
+    codes = [warning.code for warning in result.warnings]
+    assert codes.index("underexposed") < codes.index("blurred")
+
+
 def says(code, diagnoser, picture):
     return code in {warning.code for warning in diagnoser.diagnose(picture, channels="rgb", force=True).warnings}
 

@@ -1,8 +1,9 @@
 """Faults in a recipe or its data, named before the hours of training. Needs no torch."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 
 import numpy as np
@@ -18,6 +19,7 @@ from xcad_training.splitting import KnownSplits
 
 _FEW_MALIGNANT = 20  # with fewer, even the lowest of their scores misses 5% or more of new cancers, on average
 _FEW_IMAGES = 30  # with fewer, the suitability limits widen fast
+_FROM_ISIC, _ISIC_NAME = {"ham10000", "isic2017"}, re.compile(r"ISIC_\d{7}", re.IGNORECASE)
 
 
 def check_run(recipe: Recipe, samples: Sequence[Sample], known: KnownSplits) -> None:
@@ -74,6 +76,23 @@ def warn_of_small_validation(validation: Sequence[Sample], taxonomy: Taxonomy, s
         logger.warning(
             "Warning: with only %d validation images, the model may quietly diagnose pictures of another kind.",
             len(validation),
+        )
+
+
+def maybe_learnt(samples: Sequence[Sample], learnt_from: Iterable[str]) -> list[str]:
+    """The names of a user's files that may come from those data sets. A bundle has no hashes of public images."""
+    named = [sample.name for sample in samples if sample.digest and _ISIC_NAME.match(sample.image.name)]
+    return named if _FROM_ISIC.intersection(learnt_from) else []
+
+
+def warn_of_learnt_validation(validation: Sequence[Sample], learnt_from: Iterable[str]) -> None:
+    if named := maybe_learnt(validation, learnt_from):
+        logger.warning(
+            "Warning: %d validation images, such as %s, are named as in the ISIC Archive, part of which this model "
+            "learnt from. If it knows them, its figures will be too high, and its flag will miss more new cancers than "
+            "they suggest. Validate on your own images.",
+            len(named),
+            named[0],
         )
 
 

@@ -21,7 +21,7 @@ from xcad_training.justifier_data import make_examples, run_frozen
 from xcad_training.justifier_stage import JustifierTraining
 from xcad_training.lessons import Lessons
 from xcad_training.model import CHECKPOINT, UNFINISHED, Model
-from xcad_training.preflight import check_run, describe_run
+from xcad_training.preflight import check_run, describe_run, warn_of_learnt_validation
 from xcad_training.public_data import DATA_SETS
 from xcad_training.recipe import Recipe
 from xcad_training.samples import LEARNING_SPLITS, Sample
@@ -47,6 +47,8 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
         recipe = recipe.model_copy(update={"lexicon": None, "justifier": None})
     model = _start(recipe, data, samples, parent, [teacher.bundle for teacher in teachers])
     describe_run(recipe, samples)
+    learning, validation = (in_split(samples, split) for split in LEARNING_SPLITS)
+    warn_of_learnt_validation(validation, model.lineage.split_sha256)
     if not any(out.glob("resume-diagnosis*")):
         # It was for another network, which would show only at the end.
         (out / _RESUME_JUSTIFIER).unlink(missing_ok=True)
@@ -54,7 +56,6 @@ def train(recipe: Recipe, data: Path, out: Path, cluster: Cluster = ALONE) -> Pa
             logger.warning("Warning: this run starts anew, and at its end replaces the model in %s.", out / CHECKPOINT)
     out.mkdir(parents=True, exist_ok=True)
     (out / UNFINISHED).touch()
-    learning, validation = (in_split(samples, split) for split in LEARNING_SPLITS)
     val_images = load_images(validation, model.taxonomy, recipe.preprocessing)
     for fold in range(recipe.folds):
         lessons = Lessons(model, fold, without_fold(learning, fold, recipe.folds), val_images, out, cluster)
