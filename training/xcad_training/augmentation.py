@@ -1,6 +1,7 @@
 """Random changes that leave a diagnosis as it is. The lesion's outline rides along as a fourth channel."""
 
 import math
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from xcad.preprocessing import Pixels, squash
 from xcad.views import turn
 from xcad_training import artefacts
-from xcad_training.recipe import Augmentation
+
+if TYPE_CHECKING:  # xcad-bench imports this, and a plain install may have no pydantic
+    from xcad_training.recipe import Augmentation
 
 LUMA = np.array([0.299, 0.587, 0.114])
 
 
-def augment(image: Pixels, size: int, options: Augmentation, random: np.random.Generator) -> tuple[Pixels, Pixels]:
+def augment(image: Pixels, size: int, options: "Augmentation", random: np.random.Generator) -> tuple[Pixels, Pixels]:
     """[side, side, 4] to the picture and its outline, both at `size`."""
     framed = turn(squash(_reframe(image, options, random), size), int(random.integers(8)))
     picture = np.asarray(cv2.cvtColor(framed, cv2.COLOR_RGBA2RGB), np.uint8)
@@ -30,7 +33,7 @@ def augment(image: Pixels, size: int, options: Augmentation, random: np.random.G
     return picture, framed[..., 3]
 
 
-def _reframe(image: Pixels, options: Augmentation, random: np.random.Generator) -> Pixels:
+def _reframe(image: Pixels, options: "Augmentation", random: np.random.Generator) -> Pixels:
     """A crop, perhaps at an angle. Whatever it takes from beyond the frame is mirrored in."""
     side = len(image)
     area, aspect = random.uniform(*options.area), math.exp(random.uniform(-1, 1) * math.log(4 / 3))
@@ -44,7 +47,7 @@ def _reframe(image: Pixels, options: Augmentation, random: np.random.Generator) 
     )
 
 
-def _relight(image: Pixels, options: Augmentation, random: np.random.Generator) -> Pixels:
+def _relight(image: Pixels, options: "Augmentation", random: np.random.Generator) -> Pixels:
     contrast, saturation = np.exp(random.uniform(-1, 1, 2) * math.log(1.25))
     gains = random.uniform(0.85, 1.15) * (1 + random.uniform(-1, 1, 3) * options.tint)
     mixing = contrast * (saturation * np.eye(3) + (1 - saturation) * LUMA)

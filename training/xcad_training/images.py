@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -12,9 +12,11 @@ from xcad.errors import DataError
 from xcad.preprocessing import Pixels, Preprocessing, squash
 from xcad.taxonomy import Taxonomy
 from xcad_training.augmentation import augment
-from xcad_training.recipe import Recipe
 from xcad_training.samples import Sample, read_named
 from xcad_training.tables import plain
+
+if TYPE_CHECKING:  # xcad-bench imports this, and a plain install may have no pydantic
+    from xcad_training.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Images:
     sources: NDArray[np.int64]  # a number for each data set, or each collection in one
     unnormalised: Pixels | None = None  # what augmentation starts from, if not from `pixels`
 
-    def augmented(self, index: int, size: int, recipe: Recipe, random: np.random.Generator) -> tuple[Pixels, Pixels]:
+    def augmented(self, index: int, size: int, recipe: "Recipe", random: np.random.Generator) -> tuple[Pixels, Pixels]:
         """One image and its outline, changed at random."""
         start = self.pixels if self.unnormalised is None else self.unnormalised
         options, layered = recipe.diagnosis.augmentation, cv2.merge([start[index], self.outlines[index]])
@@ -70,7 +72,7 @@ def load_images(samples: Sequence[Sample], taxonomy: Taxonomy, preprocessing: Pr
     return Images(pixels, labels, load_outlines(samples, preprocessing.size), sources.astype(np.int64))
 
 
-def load_for_augmenting(samples: Sequence[Sample], taxonomy: Taxonomy, recipe: Recipe) -> Images:
+def load_for_augmenting(samples: Sequence[Sample], taxonomy: Taxonomy, recipe: "Recipe") -> Images:
     if not recipe.diagnosis.augmentation.normalise_last:
         return load_images(samples, taxonomy, recipe.preprocessing)
     squashed = load_images(samples, taxonomy, Preprocessing(recipe.size, shades_of_gray=None))

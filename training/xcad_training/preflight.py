@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,16 +14,18 @@ from xcad.log import logger
 from xcad.taxonomy import Taxonomy
 from xcad_training.datasets import in_split, without_fold
 from xcad_training.images import leaf_labels
-from xcad_training.recipe import Recipe
 from xcad_training.samples import LEARNING_SPLITS, SPLITS, Sample
 from xcad_training.splitting import KnownSplits
+
+if TYPE_CHECKING:  # xcad-bench imports this, and a plain install may have no pydantic
+    from xcad_training.recipe import Recipe
 
 _FEW_MALIGNANT = 20  # with fewer, even the lowest of their scores misses 5% or more of new cancers, on average
 _FEW_IMAGES = 30  # with fewer, the suitability limits widen fast
 _FROM_ISIC, _ISIC_NAME = {"ham10000", "isic2017"}, re.compile(r"ISIC_\d{7}", re.IGNORECASE)
 
 
-def check_run(recipe: Recipe, samples: Sequence[Sample], known: KnownSplits) -> None:
+def check_run(recipe: "Recipe", samples: Sequence[Sample], known: KnownSplits) -> None:
     """`known` is what the parent and the teachers did with these images."""
     taxonomy, network = Taxonomy([entry.model_dump() for entry in recipe.taxonomy]), recipe.diagnosis.network
     if network.channel_reduction > network.depth:
@@ -41,7 +44,7 @@ def check_run(recipe: Recipe, samples: Sequence[Sample], known: KnownSplits) -> 
             sample.pixels(recipe.preprocessing.decode_size)
 
 
-def describe_run(recipe: Recipe, samples: Sequence[Sample]) -> None:
+def describe_run(recipe: "Recipe", samples: Sequence[Sample]) -> None:
     """What xcad made of the user's files, while there is time to correct it."""
     for name in recipe.data_sets:
         counts = Counter(sample.split for sample in samples if sample.data_set == name)
@@ -96,7 +99,7 @@ def warn_of_learnt_validation(validation: Sequence[Sample], learnt_from: Iterabl
         )
 
 
-def _check_classes(recipe: Recipe, taxonomy: Taxonomy, samples: Sequence[Sample]) -> None:
+def _check_classes(recipe: "Recipe", taxonomy: Taxonomy, samples: Sequence[Sample]) -> None:
     leaf_labels(samples, taxonomy)
     learning = in_split(samples, "train")
     parts = {f"the {split} split": in_split(samples, split) for split in LEARNING_SPLITS}
