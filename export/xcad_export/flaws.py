@@ -113,7 +113,8 @@ def _discriminant(sound: NDArray[np.float64], flawed: NDArray[np.float64]) -> tu
     variances, directions = np.linalg.eigh(covariance)
     whitening = directions / np.sqrt(variances + _SHRINKAGE * variances.mean() + 1e-12)
     centre, is_flawed = sound.mean(axis=0), np.repeat([False, True], [len(sound), len(flawed)])
-    fit = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000)
-    fit.fit((np.vstack([sound, flawed]) - centre) @ whitening, is_flawed)
+    whitened = (np.vstack([sound, flawed]) - centre) @ whitening
+    # One weight for every sample acts as `C`, which scikit-learn 1.10 replaces with an argument that earlier ones lack.
+    fit = LogisticRegression(max_iter=1000).fit(whitened, is_flawed, sample_weight=_INVERSE_PENALTY)
     axis = (whitening @ fit.coef_[0]).astype(np.float32)
     return axis, float(centre @ axis - fit.intercept_[0])
