@@ -59,7 +59,8 @@ def accepts(overload, parameters):
 def test_tensorrt(version, tmp_path):
     folder = Path(os.environ.get("XCAD_TENSORRT_BINDINGS", sys.prefix + "/tensorrt-bindings")) / version
     if platform.system() != "Linux" or not folder.is_dir():
-        pytest.skip(f"needs TensorRT {version}'s bindings wheel in {folder}, where tests/run puts it on x86-64 Linux")
+        runner = ".ci/installs" if version == "10.3" else "tests/run"
+        pytest.skip(f"needs TensorRT {version}'s bindings wheel in {folder}; {runner} runs it on x86-64 Linux")
     # The bindings load against empty libraries that only export the few symbols that they lack.
     binary = next(folder.glob("tensorrt_bindings/tensorrt*.so"))
     undefined = subprocess.check_output(["nm", "-Du", binary], text=True)
