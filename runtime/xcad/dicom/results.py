@@ -50,7 +50,6 @@ def _secondary_capture(reference: Dataset, picture: Pixels, laterality: str) -> 
     capture = highdicom.sc.SCImage(
         picture,
         photometric_interpretation="RGB",
-        bits_allocated=8,
         coordinate_system="PATIENT",
         patient_orientation=("L", "F"),
         study_instance_uid=reference.StudyInstanceUID,
