@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing, suppress
 from datetime import datetime
 from importlib.util import find_spec
@@ -135,6 +136,20 @@ def test_a_later_run_replaces_only_the_same_image_s_outputs(command, tmp_path):
         pictures.append((tmp_path / "out" / "IMG.JPG.xcad.png").read_bytes())
     assert len(set(pictures)) == 1
     assert files_under(tmp_path / "out") == [f"IMG.JPG{n}.xcad.{ending}" for n in ("-2", "") for ending in ENDINGS]
+
+
+def test_the_summary_counts_each_kind_of_warning(command, lesion, tmp_path):
+    for name, picture in {
+        "dark.png": lesion // 4,
+        "darker.png": lesion // 5,
+        "wide.png": np.hstack(2 * [lesion]),
+    }.items():
+        Image.fromarray(picture).save(tmp_path / name)
+    done = command("xcad-infer", tmp_path, "--json", "--force")
+    counted = re.search(r"; 3 with warnings \((.*)\)\.$", done.stderr)[1].split(", ")
+    given_out = Counter(warning["code"] for result in results_of(done) for warning in result["warnings"])
+    assert counted == [f"{count} {code}" for code, count in given_out.most_common()]
+    assert {"2 underexposed", "1 elongated"} <= set(counted)
 
 
 def test_the_csv_has_a_row_for_every_image(command, lesion_file, tmp_path):

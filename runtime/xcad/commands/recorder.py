@@ -32,6 +32,7 @@ class Recorder:
     ) -> None:
         self.taxonomy, self.as_json, self.folder, self.spreadsheet = taxonomy, as_json, folder, spreadsheet
         self.counts: Counter[str] = Counter()
+        self._warnings: Counter[str] = Counter()
 
     def record(self, examination: Examination) -> None:
         job, time, result, outputs = examination
@@ -40,6 +41,8 @@ class Recorder:
             self.folder.add_to_index(result, name)
         self.counts.update([result.status, "all"])
         self.counts["flagged"] += result.malignancy is not None and result.malignancy.flagged
+        self.counts["warned"] += bool(result.warnings)
+        self._warnings.update(warning.code for warning in result.warnings)
         if self.spreadsheet is not None:
             with self._writing(self.spreadsheet.path):
                 self.spreadsheet.add(result, name, time)
@@ -60,8 +63,10 @@ class Recorder:
 
     def summarise(self, not_reached: int = 0) -> None:
         counts = self.counts
+        kinds = ", ".join(f"{count} {code}" for code, count in self._warnings.most_common())
         extras = {
             "flagged as possibly malignant": counts["flagged"],
+            f"with warnings ({kinds})": counts["warned"],
             "not reached": not_reached,
             "outputs not written": counts["unwritten"],
         }
