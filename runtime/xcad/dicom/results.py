@@ -43,7 +43,8 @@ def dicom_results(source: Path, result: Result, picture: Pixels, bundle: Bundle)
         report = _structured_report(reference, result, bundle)
         return {"sc.dcm": _encoded(capture, subject, zone), "sr.dcm": _encoded(report, subject, zone)}
     except Exception as error:  # pydicom and highdicom raise many types on a value that they can't write
-        raise XcadError(f"the DICOM results can't be made from this source ({error!r:.300})") from error
+        message = f"the DICOM results can't be made ({error!r:.300}). Check the source, or upgrade the dicom extra"
+        raise XcadError(message) from error
 
 
 def _secondary_capture(reference: Dataset, picture: Pixels, laterality: str) -> Dataset:
