@@ -60,14 +60,19 @@ def fit_suitability(
     np.save(folder / WHITENING, whitening)
 
     distances = np.array([distance(whitening, outputs.summary, direction) for outputs in validated])
+    split = [is_split(outputs.attention[0, 0].reshape(bundle.grid)) for outputs in trained_on]
     limits = _limits_of_looks(looks, [sample.data_set for sample in training]) | {
         "by_direction": True,
         "unusual": upper_limit(distances, _UNUSUAL, validated_sets),
         "foreign": max(upper_limit(distances, _FOREIGN), upper_limit(distances, _FOREIGN_IN_EACH, validated_sets)),
-        "masks_are_rare": bool(np.mean(masked) <= _RARE),
-        "full_channels_are_rare": bool(np.mean(full) <= _RARE),
-        "split_attention_is_rare": _split_attention_is_rare(trained_on, bundle.grid),
+        "masks_are_rare": _is_rare(masked, _RARE, "warn of black corners"),
+        "full_channels_are_rare": _is_rare(full, _RARE, "refuse a full colour channel"),
+        "split_attention_is_rare": _is_rare(split, _RARE_SPLIT, "warn of several lesions"),
     }
+    if limits["colours"] == "any":
+        logger.info(
+            "  it won't refuse a picture for being grey or in colour, since the training images are not all one"
+        )
     grey = limits["colours"] == "grey"
     as_saved = partial(_directions_as_saved, bundle, None if grey else random)
     sound, held_out = as_saved(prepared), _directions(validated)
@@ -115,13 +120,12 @@ def _directions(seen: Sequence[Outputs]) -> NDArray[np.float64]:
     return np.array([direction(outputs.summary) for outputs in seen], np.float64)
 
 
-def _split_attention_is_rare(trained_on: Sequence[Outputs], grid: Sequence[int]) -> bool:
-    share = float(np.mean([is_split(outputs.attention[0, 0].reshape(grid)) for outputs in trained_on]))
-    if share > _RARE_SPLIT:
-        logger.info(
-            "  it won't warn of several lesions, since %.0f%% of the training images would get that", 100 * share
-        )
-    return share <= _RARE_SPLIT
+def _is_rare(found: Sequence[bool], limit: float, check: str) -> bool:
+    """The model goes without a check for something that its own training images often show."""
+    share = float(np.mean(found))
+    if share > limit:
+        logger.info("  it won't %s, since it would do so for %.1f%% of the training images", check, 100 * share)
+    return share <= limit
 
 
 def _sometimes_compressed(image: Pixels, random: np.random.Generator) -> Pixels:

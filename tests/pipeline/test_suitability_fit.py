@@ -35,13 +35,15 @@ def test_a_surround_is_usual_only_for_a_model_that_trained_with_some(data, expor
 
 
 @pytest.mark.parametrize("framed", [0, 3])
-def test_masks_are_rare_only_if_the_training_images_have_none(data, exported, tmp_path, framed):
+def test_masks_are_rare_only_if_the_training_images_have_none(data, exported, tmp_path, caplog, framed):
+    caplog.set_level("INFO", "xcad")
     bundle, training = Bundle(exported), in_split(load_samples(data, ["ham10000"]), "train")
     for index in range(framed):
         Image.fromarray(np.pad(training[index].pixels(), ((20, 20), (0, 0), (0, 0)))).save(tmp_path / f"{index}.png")
         training[index] = replace(training[index], image=tmp_path / f"{index}.png")
     outputs = run_on_cpu(bundle, "int8", [bundle.preprocessing.apply(sample.pixels()) for sample in training[-5:]])
     assert fit_suitability(bundle, training, outputs, tmp_path)["masks_are_rare"] == (not framed)
+    assert ("won't warn of black corners" in caplog.text) == bool(framed)
 
 
 def as_pictures(samples, folder, change):
@@ -56,14 +58,16 @@ def fitted_limits(bundle, samples, folder):
 
 
 @pytest.mark.parametrize("full", [0, 3])
-def test_full_channels_are_refused_only_if_the_training_images_have_none(data, exported, tmp_path, full):
+def test_full_channels_are_refused_only_if_the_training_images_have_none(data, exported, tmp_path, caplog, full):
     def with_full_red(picture):
         return picture | np.uint8([255, 0, 0])
 
     bundle, drawn = Bundle(exported), load_samples(data, ["ham10000"])
     training = in_split(drawn, "train")
     training[:full] = as_pictures(training[:full], tmp_path, lambda _, picture: with_full_red(picture))
+    caplog.set_level("INFO", "xcad")
     limits = fitted_limits(bundle, training + in_split(drawn, "val"), tmp_path)
+    assert ("won't refuse a full colour channel" in caplog.text) == bool(full)
     bundle.manifest["suitability"] = limits | {"foreign": np.inf, "swapped_channels": None}
     picture = with_full_red(draw_lesion()[0])
     [outputs] = run_on_cpu(bundle, "int8", [bundle.preprocessing.apply(picture)])
@@ -201,6 +205,14 @@ def test_stray_grey_pictures_in_a_small_data_set_do_not_let_grey_ones_in(data, e
     small = [replace(each, data_set="small") for each in (*stray, *drawn, *drawn[:6])]
     validated = run_on_cpu(bundle, "int8", preprocessed(drawn[:9], bundle.preprocessing))
     assert fit_suitability(bundle, 9 * drawn + small, validated, tmp_path)["colours"] == "colour"
+
+
+def test_export_says_so_if_it_takes_both_grey_and_coloured_pictures(data, exported, tmp_path, caplog):
+    caplog.set_level("INFO", "xcad")
+    drawn = load_samples(data, ["ham10000"])
+    mixed = as_pictures(drawn, tmp_path, lambda index, picture: picture[..., 1] if index % 2 else picture)
+    assert fitted_limits(Bundle(exported), mixed, tmp_path)["colours"] == "any"
+    assert "won't refuse a picture for being grey or in colour" in caplog.text
 
 
 @pytest.mark.parametrize("pairs", [False, True])
