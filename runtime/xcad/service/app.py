@@ -4,6 +4,7 @@ from functools import partial
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from xcad.diagnoser import Diagnoser
@@ -24,8 +25,8 @@ from xcad.version import __version__
 def build_app(
     diagnoser: Diagnoser, worker: Worker, access: Access, limits: Limits, captures: Captures | None
 ) -> FastAPI:
-    # FastAPI's documentation pages load their scripts from the internet.
-    app = FastAPI(title="xcad", version=__version__, description=RESEARCH_NOTICE, docs_url=None, redoc_url=None)
+    # With its own route for the schema, FastAPI would add documentation pages that load scripts from the internet.
+    app = FastAPI(title="xcad", version=__version__, description=RESEARCH_NOTICE, openapi_url=None)
     add_routes(app, diagnoser, worker, limits)
     add_page(app, watching=captures is not None, model_sha256=diagnoser._bundle.sha256)
     if captures is not None:
@@ -33,6 +34,10 @@ def build_app(
     refuse = partial(refusal, diagnoser)
     app.add_middleware(Guard, access=access, public={HEALTH, *PAGE_FILES}, refuse=refuse)
     app.add_middleware(Lingering)
+
+    @app.api_route("/openapi.json", methods=["GET", "HEAD"], include_in_schema=False)
+    async def schema() -> Response:
+        return JSONResponse(app.openapi_schema)
 
     @app.exception_handler(XcadError)
     async def failed(request: Request, error: XcadError) -> Response:
