@@ -41,7 +41,9 @@ class Service:
         self.process = process
         self.authorization = {"Authorization": f"Bearer {token}"} if token else {}
         ready = process.stderr.readline()
-        assert ready.startswith("Ready at http://127.0.0.1:"), ready + process.stderr.read()
+        if not ready.startswith("Ready at http://127.0.0.1:"):
+            process.kill()  # it may have only warned, and its output would then never end
+            pytest.fail(ready + process.stderr.read())
         self.url, self.port = ready.split()[-1], int(ready.rpartition(":")[2])
 
     def send(self, method, path, body=None, headers=None):
