@@ -54,6 +54,7 @@ def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) ->
             _add_int8_graphs(graphs, model, folder, weights, calibration)
         manifest = _describe(model, graphs)
         bundle = _seal(manifest, folder)
+        verify(bundle, model, list(preprocessed(_spread(validation, PARITY_IMAGES), recipe.preprocessing)))
         logger.info(
             "Fitting the flag's threshold and the suitability check, with %d validation images", len(validation)
         )
@@ -70,9 +71,7 @@ def export_bundle(checkpoint: Path, data: Path, out: Path, int8: bool = True) ->
             bundle, _spread(training, SUITABILITY_IMAGES), validated, folder, [each.data_set for each in validation]
         )
         manifest["known_answers"] = store_known_answer(bundle, folder)
-        verify(
-            _seal(manifest, folder), model, list(preprocessed(_spread(validation, PARITY_IMAGES), recipe.preprocessing))
-        )
+        _seal(manifest, folder)
     warn_of_small_validation(validation, taxonomy, recipe.sensitivity)
     warn_of_learnt_validation(validation, model.lineage.split_sha256)
     warn_of_guessing(scores, labels)
