@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from xcad.backends.onnx_runtime import CpuBackend
@@ -25,7 +26,8 @@ class Difference:
 
 
 def run_on_cpu(bundle: Bundle, precision: Precision, images: Iterable[Pixels]) -> list[Outputs]:
-    with closing(CpuBackend(bundle, precision, default_threads())) as backend:
+    threads = min(default_threads(), torch.get_num_threads())  # so that OMP_NUM_THREADS limits both runtimes
+    with closing(CpuBackend(bundle, precision, threads)) as backend:
         return list(map(Decoder(bundle, backend), images))
 
 
