@@ -25,7 +25,7 @@ from xcad.version import __version__
 def build_app(
     diagnoser: Diagnoser, worker: Worker, access: Access, limits: Limits, captures: Captures | None
 ) -> FastAPI:
-    # With its own route for the schema, FastAPI would add documentation pages that load scripts from the internet.
+    # With an openapi_url, FastAPI would add documentation pages that load scripts from the internet.
     app = FastAPI(title="xcad", version=__version__, description=RESEARCH_NOTICE, openapi_url=None)
     add_routes(app, diagnoser, worker, limits)
     add_page(app, watching=captures is not None, model_sha256=diagnoser._bundle.sha256)
