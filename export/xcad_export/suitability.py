@@ -70,7 +70,7 @@ def fit_suitability(
         "split_attention_is_rare": _is_rare(split, _RARE_SPLIT, "warn of several lesions"),
     }
     if limits["colours"] == "any":
-        logger.info("  it won't refuse a picture for being grey or in colour, since the training images have both")
+        logger.info("  it won't refuse a picture for being grey or in colour: the training images aren't clearly one")
     grey = limits["colours"] == "grey"
     as_saved = partial(_directions_as_saved, bundle, None if grey else random)
     sound, held_out = as_saved(prepared), _directions(validated)
