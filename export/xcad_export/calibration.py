@@ -24,7 +24,11 @@ class Calibration:
         probe.CopyFrom(model)
         del probe.graph.output[:]
         probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in tensors)
-        session = import_onnxruntime().InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
+        ort = import_onnxruntime()
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()  # so that OMP_NUM_THREADS limits both runtimes
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # PyTorch works between the runs
+        session = ort.InferenceSession(probe.SerializeToString(), options, ["CPUExecutionProvider"])
         shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
         convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
         self._values: dict[str, list[Tensor]] = {name: [] for name in tensors}
