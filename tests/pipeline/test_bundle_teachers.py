@@ -64,11 +64,12 @@ def test_both_kinds_of_teacher_teach_together(data, exported, untrained_dinov2, 
     assert {name.split(".")[2] for name in weights if name.startswith("distiller.heads.")} == {"0", "1"}
 
 
-def test_a_student_takes_on_its_teachers_licences_and_hears_of_another_split(command, data, recipe, tmp_path):
+def test_a_student_takes_on_its_teachers_licences_and_hears_of_another_split(data, recipe, tmp_path, caplog):
+    caplog.set_level("INFO", "xcad")
     student = student_of(["dermoscopy"], recipe, tmp_path, stage={"rounds": 1, "steps_per_round": 1, "batch": 2})
-    done = command("xcad-train", student, "--data", data, "--out", tmp_path / "run")
-    assert "learns from dermoscopy, so it inherits the licences" in done.stderr
-    assert "the teacher dermoscopy learnt from another split of ham10000" in done.stderr
+    train(load_recipe(student), data, tmp_path / "run")
+    assert "learns from dermoscopy, so it inherits the licences" in caplog.text
+    assert "the teacher dermoscopy learnt from another split of ham10000" in caplog.text
     learnt_from = Model.from_checkpoint(tmp_path / "run").lineage.training_data
     assert all(entry in learnt_from for entry in Bundle("dermoscopy").manifest["training_data"])
 

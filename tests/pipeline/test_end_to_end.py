@@ -75,8 +75,11 @@ def test_the_pytorch_model_is_rebuilt_from_the_bundle(trained, exported):
     assert all(torch.equal(rebuilt[name], original[name]) for name in original)
 
 
-def test_a_bundle_that_differs_from_pytorch_is_not_written(data, trained, exported, tmp_path, monkeypatch):
-    write_weights = bundling.write_weights
+@pytest.mark.filterwarnings("ignore")
+def test_a_bundle_that_differs_from_pytorch_is_not_written(data, recipe, exported, tmp_path, monkeypatch):
+    brief = load_recipe(recipe).diagnosis.model_dump() | {"rounds": 1, "steps_per_round": 5}
+    wordless = write_recipe(tmp_path / "recipe.yaml", diagnosis=brief, lexicon=None)  # half as many graphs to convert
+    trained, write_weights = train(load_recipe(wordless), data, tmp_path / "run"), bundling.write_weights
 
     def write_other_weights(model, folder):
         other = Model.from_checkpoint(trained)
@@ -84,10 +87,10 @@ def test_a_bundle_that_differs_from_pytorch_is_not_written(data, trained, export
         return write_weights(other, folder)
 
     monkeypatch.setattr(bundling, "write_weights", write_other_weights)
-    out = shutil.copytree(exported, tmp_path / "bundle")
+    out = shutil.copytree(exported, tmp_path / "bundles" / "tiny")
     with pytest.raises(BundleError, match="fp32 graphs differ from PyTorch"):
         bundling.export_bundle(trained, data, out)
-    assert list(tmp_path.iterdir()) == [out]
+    assert list(out.parent.iterdir()) == [out]
     assert Bundle(out).sha256 == Bundle(exported).sha256
 
 

@@ -183,8 +183,8 @@ def test_a_handful_of_images_gets_no_limit_of_its_own():
     assert upper_limit(values, 2, 500 * ["large"] + 2 * ["tiny"]) == upper_limit(values, 2) < 10
 
 
-def test_a_small_data_set_s_look_is_not_unusual(data, bundle, tmp_path):
-    drawn = load_samples(data, ["ham10000"])
+def test_a_small_data_set_s_look_is_not_unusual(data, exported, tmp_path):
+    bundle, drawn = Bundle(exported), load_samples(data, ["ham10000"])
     striped = as_pictures(
         drawn, tmp_path, lambda _, picture: picture // np.resize(np.uint8([1, 1, 1, 2]), (len(picture), 1, 1))
     )
@@ -215,10 +215,14 @@ def test_export_says_so_if_it_takes_both_grey_and_coloured_pictures(data, export
     assert "won't refuse a picture for being grey or in colour" in caplog.text
 
 
+def test_colour_pictures_get_no_axis_for_negatives(skin_limits):
+    assert "negatives" not in skin_limits
+
+
 @pytest.mark.parametrize("pairs", [False, True])
-def test_split_attention_is_rare_only_if_the_training_images_show_one_lesion(data, tmp_path, caplog, pairs):
+def test_split_attention_is_rare_only_if_the_training_images_show_one_lesion(brown, tmp_path, caplog, pairs):
     caplog.set_level("INFO", "xcad")
-    samples = as_pictures(load_samples(data, ["ham10000"]), tmp_path, lambda _, one: np.hstack([one] * (1 + pairs)))
-    limits = fitted_limits(Bundle("dermoscopy"), samples, tmp_path)
-    assert limits["split_attention_is_rare"] == (not pairs) and "negatives" not in limits
+    # In grey, for which a fit runs the encoder a quarter as often.
+    samples = as_pictures(brown, tmp_path, lambda _, one: np.hstack([one[..., 1]] * (1 + pairs)))
+    assert fitted_limits(Bundle("dermoscopy"), samples, tmp_path)["split_attention_is_rare"] == (not pairs)
     assert ("won't warn of several lesions" in caplog.text) == pairs

@@ -3,12 +3,15 @@
 import json
 
 import pytest
+import torch
 from drawn_data import write_recipe
 
 import xcad
 from xcad.bundle import Bundle
 from xcad.errors import BundleError, DataError
+from xcad_benchmarks.parity import measure_parity
 from xcad_export import bundling
+from xcad_training.datasets import in_split, load_samples
 from xcad_training.model import Model
 from xcad_training.recipe_files import load_recipe
 from xcad_training.train import train
@@ -49,9 +52,10 @@ def test_the_doctor_proves_it_in_fp32(command, unquantised):
     assert [(each["precision"], each["state"]) for each in backends if each["name"] == "cpu"] == [("fp32", "ok")]
 
 
-def test_parity_claims_nothing_of_int8(command, data, unquantised):
-    report = command("xcad-bench", "parity", "--data", data, "--model", unquantised, "--json").stdout
-    assert "Sentences that agree with findings, fp32" in report and "INT8" not in report
+def test_parity_claims_nothing_of_int8(data, unquantised):
+    samples = in_split(load_samples(data, ["ham10000"]), "test")
+    names = [figure.name for figure in measure_parity(Bundle(unquantised), samples, None, torch.get_num_threads())]
+    assert "Sentences that agree with findings, fp32" in names and not any("INT8" in name for name in names)
 
 
 @pytest.mark.filterwarnings("ignore")
