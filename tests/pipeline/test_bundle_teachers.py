@@ -87,12 +87,3 @@ def test_a_teacher_that_does_not_fit_is_named_before_training(data, recipe, tmp_
     with pytest.raises((DataError, BundleError), match=message):
         train(load_recipe(student_of([teacher], recipe, tmp_path, **changes)), data, tmp_path / "run")
     assert not (tmp_path / "run").exists()
-
-
-def test_teachers_take_turns_on_two_processes(command, data, no_gpu, exported, recipe, tmp_path):
-    turns = {"bundles": [str(exported)] * 3, "teachers_per_step": 1}
-    stage = {"rounds": 2, "steps_per_round": 3, "batch": 4, "distillation": turns}
-    student = student_of([], recipe, tmp_path, stage=stage)
-    done = command("xcad-train", student, "--data", data, "--out", tmp_path / "run", "--devices", 2, env=no_gpu)
-    assert "Round 2 of 2" in done.stderr
-    assert Model.from_checkpoint(tmp_path / "run").recipe.diagnosis.distillation.teachers_per_step == 1

@@ -109,10 +109,12 @@ def test_two_folds_on_two_processes_with_every_other_option(command, data, no_gp
     (data / "glove.txt").write_text("melanoma 1 2 3\n")
     options = SMALL | {"inference": "CI2", "channel_reduction": 1, "masked": False, "stride": 8}
     stage = BRIEF | {"network": options, "balance": "siblings", "glove": "glove.txt", "findings_weight": 1}
+    stage["distillation"] = {"bundles": ["dermoscopy"] * 2, "teachers_per_step": 1}  # DDP refuses a head that rests
     justifier = {"rounds": 1, "steps_per_round": 2, "classifier_steps": 2}
     recipe = write_recipe(tmp_path / "recipe.yaml", diagnosis=stage, justifier=justifier, folds=2)
     done = command("xcad-train", recipe, "--data", data, "--out", tmp_path / "two", "--devices", 2, env=no_gpu)
     assert done.stdout.count("checkpoint.safetensors") == 1
+    assert Model.from_checkpoint(tmp_path / "two").recipe.diagnosis.distillation.teachers_per_step == 1
     result, each = assert_runs_as_pytorch_does(export_bundle(tmp_path / "two", data, tmp_path / "bundle"))
     assert each[0] != pytest.approx(each[1], abs=1e-3)
     assert result.sentence.endswith(".") and result.pointing.shape == (8, 8)
