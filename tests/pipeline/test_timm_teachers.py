@@ -1,5 +1,6 @@
 """Teachers from timm, and the options that let a CPU fine-tune a teacher."""
 
+import shutil
 from importlib.resources import files
 
 import pytest
@@ -7,6 +8,7 @@ import timm
 import torch
 import yaml
 from drawn_data import write_recipe
+from safetensors.torch import load_file, save_file
 from timm.models._hub import save_for_hf
 
 from xcad.bundle import Bundle
@@ -84,10 +86,50 @@ def test_a_timm_model_that_gives_no_grid_is_refused_before_it_trains(architectur
         TimmTeacher(TeacherStage(model=untrained(architecture, tmp_path), size=size), 7)
 
 
-@pytest.mark.parametrize("model", ["timm/no_such_network", "timm/resnet18.no_such_weights", "timm/local-dir:/no/such"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "timm/no_such_network",
+        "timm/resnet18.no_such_weights",
+        "timm/local-dir:/no/such",
+        "timm/local-dir:",
+        "timm/no-such-source:resnet18",
+        "timm/C:/models/convnext",
+    ],
+)
 def test_a_timm_teacher_that_is_missing_is_named(model):
     with pytest.raises(DataError, match=f"can't load the teacher '{model}'"):
         TimmTeacher(TeacherStage(model=model), 7)
+
+
+def cut_short(file):
+    file.write_bytes(file.read_bytes()[:-100])
+
+
+def without_a_layer(file):
+    weights = load_file(file)
+    lost = max(name for name in weights if "mlp" in name)
+    save_file({name: weight.clone() for name, weight in weights.items() if name != lost}, file, {"format": "pt"})
+
+
+@pytest.mark.parametrize("kind", ["untrained_convnext", "untrained_dinov2"])
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        ("model.safetensors", cut_short),
+        ("model.safetensors", without_a_layer),
+        ("config.json", cut_short),
+        ("config.json", lambda file: file.write_text("{}")),
+        ("config.json", lambda file: file.write_text("[]")),
+    ],
+)
+def test_a_teacher_whose_folder_is_damaged_is_named(kind, file, damage, request, data, recipe, tmp_path):
+    source, colon, folder = request.getfixturevalue(kind).rpartition("local-dir:")
+    damage(shutil.copytree(folder, tmp_path / "teacher") / file)
+    teacher = {"model": f"{source}{colon}{tmp_path / 'teacher'}", "size": 56, "rounds": 1, "steps_per_round": 1}
+    stage = load_recipe(recipe).diagnosis.model_dump() | {"distillation": {"teachers": [teacher]}}
+    with pytest.raises(DataError, match="can't load the teacher"):
+        train(load_recipe(write_recipe(tmp_path / "recipe.yaml", diagnosis=stage, lexicon=None)), data, tmp_path)
 
 
 def test_the_shipped_fifth_stage_runs_on_two_processes(command, data, no_gpu, exported, untrained_convnext, tmp_path):

@@ -36,7 +36,7 @@ class Encoder(nn.Module):
         wanted = [options.stride, self.coarseness * options.stride]
         try:
             backbone: Any = timm.create_model(name, pretrained, features_only=True, out_indices=stages, **extras)
-        except (RuntimeError, OSError, TypeError, ValueError, AssertionError) as error:
+        except Exception as error:  # timm raises nearly any type on a wrong name or a damaged download
             raise DataError(f"can't create the encoder {name!r} (expected a name such as resnet18): {error}") from error
         if (strides := backbone.feature_info.reduction()) != wanted:
             raise DataError(f"the encoder {name!r} has stages at strides {strides}, where {wanted} are needed")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from xcad_training.diagnosis import PIXEL_SCALE, PIXEL_ZERO, scaled_to
+from xcad_training.pretrained import load_whole
 
 SIGLIP_TYPES = ("siglip", "siglip_vision_model")
 
@@ -30,10 +31,7 @@ def load_siglip(model: str) -> Any:
     from transformers import SiglipVisionModel
 
     with ignoring_text_tower():
-        outcome: Any = SiglipVisionModel.from_pretrained(model, use_safetensors=True, output_loading_info=True)
-    loaded, report = outcome
-    if report["missing_keys"]:
-        raise ValueError(f"it has no weight {min(report['missing_keys'])}")
+        loaded = load_whole(SiglipVisionModel, model)
     return getattr(loaded, "vision_model", loaded)  # transformers 4 wraps the tower
 
 

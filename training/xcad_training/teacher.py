@@ -12,6 +12,7 @@ from xcad_training.diagnosis import scaled_to
 from xcad_training.image_stage import ImageStage, early_size, freeze
 from xcad_training.images import Images
 from xcad_training.losses import drawn_shares, halfway_chances
+from xcad_training.pretrained import load_whole
 from xcad_training.recipe import Recipe, TeacherStage
 from xcad_training.siglip import SIGLIP_TYPES, SiglipTeacher, ignoring_text_tower, is_siglip, load_siglip
 from xcad_training.stage import Batch
@@ -27,15 +28,14 @@ def load_transformer(model: str, drop_path: float = 0.0) -> Any:
             config = AutoConfig.from_pretrained(model, drop_path_rate=drop_path, trust_remote_code=False)
         if config.model_type in SIGLIP_TYPES:
             return load_siglip(model).float()
-        if config.model_type != "dinov2":
-            raise DataError(f"expected the teacher {model!r} to be a siglip or dinov2 model, got {config.model_type}")
-        backbone: Any = Dinov2Model.from_pretrained(model, config=config, use_safetensors=True)
-    except (OSError, ValueError) as error:
+        if config.model_type == "dinov2":
+            return load_whole(Dinov2Model, model, config=config).float()
+    except Exception as error:  # transformers raises nearly any type on a damaged folder
         raise DataError(
             f"can't load the teacher {model!r} as a DINOv2 or a SigLIP (a timm model's name must begin with "
             f"{TIMM_PREFIX}, and can't be a probe): {' '.join(str(error).split())}"
         ) from error
-    return backbone.float()
+    raise DataError(f"expected the teacher {model!r} to be a siglip or dinov2 model, got {config.model_type}")
 
 
 load_dinov2 = load_transformer  # its released name

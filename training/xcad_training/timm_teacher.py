@@ -21,9 +21,10 @@ class TimmTeacher(nn.Module):
         super().__init__()
         name = options.model.removeprefix(TIMM_PREFIX)
         try:
-            backbone: Any = timm.create_model(name, True, num_classes=leaves, drop_path_rate=options.drop_path)
-        except (RuntimeError, OSError, TypeError) as error:
+            backbone: Any = timm.create_model(name, True, drop_path_rate=options.drop_path)
+        except Exception as error:  # timm raises nearly any type on a wrong name or a damaged folder
             raise DataError(f"can't load the teacher {options.model!r}: {' '.join(str(error).split())}") from error
+        backbone.reset_classifier(leaves)  # only now: asked for another head, timm lets any missing weight pass
         self.backbone: Any = backbone.to(memory_format=torch.channels_last)
         self.size, self.width = options.size, int(backbone.num_features)
         self._check_grid(options.model)
