@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from xcad.bundle import Bundle
+from xcad.bundle import Bundle, Precision
 from xcad.decoding import Outputs
 from xcad.islands import is_split
 from xcad.log import logger
@@ -55,7 +55,7 @@ def fit_suitability(
         full.append(has_full_channel(image))
         spoilt = index % _SPOILT_EVERY == 0  # a poor photograph of the right thing is to be warned of, not refused
         usual.append(bundle.preprocessing.apply(_spoil(image, random, framed)) if spoilt else prepared[-1])
-    trained_on = run_on_cpu(bundle, bundle.cpu_precision, usual)
+    trained_on = _in_both_precisions(bundle, usual)
     whitening = _whitening(_directions(trained_on))
     np.save(folder / WHITENING, whitening)
 
@@ -81,6 +81,17 @@ def fit_suitability(
         sound, flawed = _sound_and_swapped(bundle, prepared[:_MAX_SWAPPED], framed)
         limits[SWAPPED_CHANNELS.name] = fit_axis(SWAPPED_CHANNELS, sound, flawed, held_out, validated_sets)
     return limits
+
+
+def _in_both_precisions(bundle: Bundle, images: Sequence[Pixels]) -> list[Outputs]:
+    """Half each, in any order. INT8 clips rare activations, and a GPU, which keeps them, must not refuse for that."""
+    halves = np.array_split(np.random.default_rng(0).permutation(len(images)), 2)
+    precisions: tuple[Precision, ...] = (bundle.cpu_precision, "fp32")
+    return [
+        outputs
+        for precision, half in zip(precisions, halves, strict=True)
+        for outputs in run_on_cpu(bundle, precision, (images[index] for index in half))
+    ]
 
 
 def _sound_and_swapped(bundle: Bundle, prepared: Sequence[Pixels], framed: bool) -> list[NDArray[np.float64]]:

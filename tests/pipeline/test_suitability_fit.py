@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+import xcad
 from xcad.bundle import Bundle
 from xcad.drawing import draw_lesion
 from xcad.suitability import WHITENING, Axis, Suitability, direction, distance, look_at
@@ -93,6 +94,28 @@ def test_negatives_are_told_apart_unless_the_data_has_both_polarities(data, tmp_
             reason, doubts = Suitability(bundle).judge(look_at(picture, picture), each.summary)
             codes = {notice.code for notice in (reason, *doubts) if notice}
             assert bool(codes & {"negative", "maybe_negative"}) == (inverted and not mixed)
+
+
+def test_the_training_images_are_usual_in_fp32_too(data, tmp_path):
+    bundle = Bundle("breast-mass")
+    samples = as_pictures(load_samples(data, ["ham10000"]), tmp_path, lambda _, picture: 255 - picture[..., 1])
+    fitted_limits(bundle, samples, tmp_path)
+    whitening = np.load(tmp_path / WHITENING)
+    pictures = list(preprocessed(in_split(samples, "train"), bundle.preprocessing))
+    fp32, int8 = (
+        np.mean([distance(whitening, each.summary, direction) for each in run_on_cpu(bundle, precision, pictures)])
+        for precision in ("fp32", "int8")
+    )
+    assert fp32 < 2 * int8  # nine times, after a fit through INT8 alone
+
+
+@pytest.mark.parametrize(("model", "data_set"), [("dermoscopy", "ham10000"), ("breast-mass", "cbis-ddsm")])
+def test_a_shipped_model_refuses_few_real_images_in_fp32(real_data, model, data_set):
+    if not (real_data / data_set).is_dir():
+        pytest.skip(f"needs the data set {data_set}")
+    samples = in_split(load_samples(real_data, [data_set]), "val")
+    with xcad.Diagnoser(model, "cpu", "fp32") as diagnoser:
+        assert np.mean([diagnoser.diagnose(sample.image).status != "ok" for sample in samples]) <= 0.01
 
 
 @pytest.fixture(scope="module")

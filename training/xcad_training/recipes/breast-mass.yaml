@@ -1,6 +1,6 @@
 format: 1
 name: breast-mass
-version: "1.3.1"
+version: "1.3.2"
 intended_use: >-
   Research on square crops of one breast mass from a scanned film mammogram. It does not find masses, and is not
   validated for whole mammograms, calcifications, digital mammography or tomosynthesis.
