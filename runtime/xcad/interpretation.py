@@ -11,7 +11,7 @@ from xcad.lexicon import DIAGNOSIS
 from xcad.result import Diagnosis, Finding, Malignancy, ModelInfo, Notice, Result, Step
 
 _FLAGGED_BENIGN = Notice(
-    "flagged_benign", "The top diagnosis is benign, but the malignant diagnoses together reach the flag's threshold."
+    "flagged_benign", "The top diagnosis is benign, but the malignancy score reaches the flag's threshold."
 )
 _UNFLAGGED_MALIGNANT = Notice(
     "unflagged_malignant", "The top diagnosis is malignant, although the score is under the flag's threshold."

@@ -1,13 +1,14 @@
 """Whether a picture is one that the model can judge."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from xcad import notices
 from xcad.bundle import Bundle
 from xcad.islands import is_split
 from xcad.preprocessing import Pixels
@@ -23,47 +24,6 @@ _FULL = 240  # a clipped or an alpha channel stays above this level
 _BLACK = 32  # a mask is darker than this level, even after JPEG
 _TWO_FRAMES = 2  # the ratio of the sides that two pictures side by side have at least; a camera's is up to 16:9
 _FLAWS = ("negatives", "haze", "blur", "grain", "fading", "swapped_channels")  # the limits may hold an axis for each
-
-_GREY = Notice("wrong_colours", "The picture is grey, and this model judges colour photographs. Check --model.")
-_COLOURED = Notice("wrong_colours", "The picture is in colour, and this model judges grey images. Check --model.")
-_FOREIGN = Notice("wrong_kind", "This is not the kind of image that the model was trained on. Check the file.")
-_MIXED_UP = Notice(
-    "wrong_kind",
-    "This is not the kind of image that the model was trained on, or its colour channels are mixed up. "
-    "Check the file, and the channels' order: RGB or BGR, and where any alpha is.",
-)
-_FULL_CHANNEL = Notice(
-    "wrong_colours",
-    "A colour channel is full everywhere. Reduce the exposure, or check that ARGB pixels were not taken for RGB.",
-)
-_NEGATIVE = Notice("negative", "The picture is a negative, with dark and bright swapped. Invert it.")
-_MAYBE_NEGATIVE = Notice(
-    "maybe_negative", "The picture may be a negative, which can hide a cancer. Check that it is not inverted."
-)
-_MAYBE_SWAPPED = Notice(
-    "maybe_swapped",
-    "The colour channels may be mixed up, which can hide a cancer. If the picture's colours are not the skin's own, "
-    "have their order checked: RGB or BGR.",
-)
-_UNUSUAL = Notice("unusual", "The image is unlike most that the model was trained on. Give this result less weight.")
-_BLURRED = Notice("blurred", "The image shows little fine detail. Check the focus and the lens, and take it again.")
-_DARK = Notice("underexposed", "The image is dark. Add light or exposure, and take it again.")
-_BRIGHT = Notice("overexposed", "Much of the image is washed out. Reduce the light or exposure, and take it again.")
-_HAZY = Notice(
-    "hazy", "The image looks hazy or pale, which can hide a cancer. Check the lens, glare and the camera's settings."
-)
-_GRAINY = Notice(
-    "grainy", "The image looks noisy or sharpened, which can hide a cancer. Lower the camera's gain and sharpening."
-)
-_FADED = Notice("faded", "The colours look faded, which can hide a cancer. Check the camera's colour settings.")
-_MASKED = Notice("masked", "The corners are black, unlike this model's training images. Remove any mask or padding.")
-_ELONGATED = Notice(
-    "elongated", "The picture is very long and narrow. Crop it to one lesion: a second can hide a cancer."
-)
-_SEVERAL = Notice(
-    "several_lesions",
-    "The model looked at separate areas. If they are different lesions, crop to each in turn: one can hide a cancer.",
-)
 
 Judgement = tuple[Notice | None, list[Notice]]  # the reason to refuse, if any, and the doubts
 
@@ -171,7 +131,7 @@ def objection(image: Pixels, prepared: Pixels) -> Notice | None:
         return Notice("too_small", f"The picture has {width}×{height} pixels; each side needs at least {MIN_SIDE}.")
     middle = prepared[len(prepared) // 2 :][: math.ceil(len(prepared) / _THUMBNAIL)]
     if _is_blank(middle, rows=1) and _is_blank(prepared, _THUMBNAIL):  # the thumbnail's middle row mostly settles it
-        return Notice("blank", "The frame is blank or nearly black. Check the light and the lens, and take it again.")
+        return notices.BLANK
     return None
 
 
@@ -188,6 +148,7 @@ class Suitability:
         self._limits, self._grid = bundle.manifest["suitability"], bundle.grid
         self._whitening = np.load(bundle.file(WHITENING), allow_pickle=False)
         self._axes = {flaw: Axis(self._limits.get(flaw)) for flaw in _FLAWS}
+        self._reworded = notices.FOR_SCANS if self._limits["colours"] == "grey" else {}
 
     def judge(self, look: Look, summary: NDArray[np.float32], image: Pixels | Frame | None = None) -> Judgement:
         """Without the `image`, its shape, any mask and a full channel go unnoticed."""
@@ -196,31 +157,32 @@ class Suitability:
         frame = None if image is None else Frame.of(image)
         flaws = {flaw: axis.verdict_on_direction(heading) for flaw, axis in self._axes.items()}
         refusals = (
-            (_GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
-            (_COLOURED, limits["colours"] == "grey" and look.colourfulness > COLOURED),
-            (_MIXED_UP, flaws["swapped_channels"] == "sure"),
-            (_FOREIGN, far > limits["foreign"]),
-            (_FULL_CHANNEL, limits.get("full_channels_are_rare", False) and frame and has_full_channel(frame)),
-            (_NEGATIVE, flaws["negatives"] == "sure"),
+            (notices.GREY, limits["colours"] == "colour" and look.colourfulness < GREY),
+            (notices.COLOURED, limits["colours"] == "grey" and look.colourfulness > COLOURED),
+            (notices.MIXED_UP, flaws["swapped_channels"] == "sure"),
+            (notices.FOREIGN, far > limits["foreign"]),
+            (notices.FULL_CHANNEL, limits.get("full_channels_are_rare", False) and frame and has_full_channel(frame)),
+            (notices.NEGATIVE, flaws["negatives"] == "sure"),
         )
         doubts = (
-            (_DARK, look.brightness < limits["brightness"]),  # exposure first, since it often brings the others
-            (_BRIGHT, look.washed_out > limits["washed_out"]),
-            (_BLURRED, look.sharpness < limits["sharpness"] or flaws["blur"]),
-            (_HAZY, flaws["haze"]),
-            (_GRAINY, flaws["grain"]),
-            (_FADED, flaws["fading"]),
-            (_MASKED, limits.get("masks_are_rare", False) and frame is not None and is_masked(frame, look)),
-            (_ELONGATED, frame is not None and frame.elongation >= _TWO_FRAMES),
-            (_MAYBE_NEGATIVE, flaws["negatives"] == "likely"),
-            (_MAYBE_SWAPPED, flaws["swapped_channels"] == "likely"),
-            (_UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
+            (notices.DARK, look.brightness < limits["brightness"]),  # exposure first, since it often brings the others
+            (notices.BRIGHT, look.washed_out > limits["washed_out"]),
+            (notices.BLURRED, look.sharpness < limits["sharpness"] or flaws["blur"]),
+            (notices.HAZY, flaws["haze"]),
+            (notices.GRAINY, flaws["grain"]),
+            (notices.FADED, flaws["fading"]),
+            (notices.MASKED, limits.get("masks_are_rare", False) and frame is not None and is_masked(frame, look)),
+            (notices.ELONGATED, frame is not None and frame.elongation >= _TWO_FRAMES),
+            (notices.MAYBE_NEGATIVE, flaws["negatives"] == "likely"),
+            (notices.MAYBE_SWAPPED, flaws["swapped_channels"] == "likely"),
+            (notices.UNUSUAL, limits["unusual"] < far <= limits["foreign"]),
         )
-        return next((notice for notice, holds in refusals if holds), None), [
-            notice for notice, holds in doubts if holds
-        ]
+        return next(self._told(refusals), None), list(self._told(doubts))
+
+    def _told(self, checks: Iterable[tuple[Notice, object]]) -> Iterator[Notice]:
+        return (self._reworded.get(notice, notice) for notice, holds in checks if holds)
 
     def doubt_attention(self, attention: NDArray[np.float32]) -> list[Notice]:
         """The first decision's map is the one that every image has, whatever its path."""
         watched = self._limits.get("split_attention_is_rare", False)
-        return [_SEVERAL] if watched and is_split(attention[0, 0].reshape(self._grid)) else []
+        return [notices.SEVERAL] if watched and is_split(attention[0, 0].reshape(self._grid)) else []

@@ -203,6 +203,15 @@ def test_the_negative_of_a_drawn_mass_is_named(breast_diagnoser, seed):
         assert bool(codes & {"negative", "maybe_negative"}) == named
 
 
+def test_a_spoilt_mammogram_is_never_told_to_be_taken_again(breast_diagnoser):
+    mass = cv2.GaussianBlur(255 - grey(draw_lesion()[0]), (0, 0), 12)
+    spoilt = (mass // 5, cv2.convertScaleAbs(mass, alpha=3), np.full_like(mass, 255), grey(screenshot()))
+    results = [breast_diagnoser.diagnose(picture, channels="rgb", force=True) for picture in spoilt]
+    advice = {warning.code: warning.message for result in results for warning in result.warnings}
+    assert all("window" in advice[code] for code in ("underexposed", "overexposed", "blurred", "blank", "wrong_kind"))
+    assert not any("again" in message for message in advice.values())
+
+
 def in_round_mask(picture, level):
     height, width = picture.shape[:2]
     inside = cv2.ellipse(np.zeros((height, width), np.uint8), ((width / 2, height / 2), (width, height), 0), 1, -1)
