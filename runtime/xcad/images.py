@@ -102,6 +102,12 @@ def check_pixels(width: int, height: int) -> None:
 
 
 def _from_array(array: Pixels, channels: Channels | None) -> Pixels:
+    if array.ndim == 2:  # which may as well be a sensor's mosaic, or a DICOM file's inverted levels
+        raise ImageError(
+            f"expected an array with channels, got one of {array.shape}. For a grey picture, pass "
+            "PIL.Image.fromarray(array), or better its file, which says how to show its levels",
+            "bad_array",
+        )
     if channels not in ("rgb", "bgr", "bgra"):
         hint = '. Pass array[..., :3] as "rgb"' if channels == "rgba" else ""
         raise ImageError(f'an array needs channels="rgb", "bgr" or "bgra", got {channels!r}{hint}', "bad_array")

@@ -253,6 +253,14 @@ def test_a_host_that_lets_pillow_pad_truncated_files_is_told(monkeypatch):
         xcad.load_image(encoded(SMALL, "JPEG")[:-400])
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_grey_array_is_told_a_way_that_works(dtype):
+    levels = SMALL[..., 0].astype(dtype)
+    with pytest.raises(xcad.ImageError, match=r"pass PIL\.Image\.fromarray\(array\)"):
+        xcad.load_image(levels)
+    assert np.array_equal(xcad.load_image(Image.fromarray(levels)), xcad.load_image(encoded(levels, "PNG")))
+
+
 def test_an_array_must_say_what_it_is():
     assert code_of(SMALL) == "bad_array"
     assert code_of(SMALL, channels="bgra") == "bad_array"
