@@ -30,7 +30,17 @@ def perturb(sample: Sample, image: Pixels, grey: bool = False) -> dict[str, Pixe
         "Gamma 0.5": rounded(255 * np.sqrt(image / 255)),
         "Glare": rounded((image + 220.0) / 2),
         "Sensor noise": rounded(image + random.normal(0, 6, (*image.shape[:2], 1 if grey else 3))),
-        **({NEGATIVE: 255 - image} if grey else _by_another_camera(image, random)),
+        **(_by_another_program(image) if grey else _by_another_camera(image, random)),
+    }
+
+
+def _by_another_program(image: Pixels) -> dict[str, Pixels]:
+    """How scans are often prepared."""
+    levels = cv2.extractChannel(image, 1)
+    return {
+        NEGATIVE: 255 - image,
+        "CLAHE": np.dstack([cv2.createCLAHE(2, (8, 8)).apply(levels)] * 3),
+        "Equalised histogram": np.dstack([cv2.equalizeHist(levels)] * 3),
     }
 
 

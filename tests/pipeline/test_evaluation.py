@@ -152,9 +152,10 @@ def test_a_lost_flag_is_unwarned_unless_the_picture_is_doubted(exported, samples
     assert [table[name]["Lose it unwarned"] for name in (FLIP, *codes)] == [0, 1, 0, 0, 0, 0]
 
 
-def test_only_a_model_of_grey_images_is_shown_negatives(samples):
+def test_only_a_model_of_grey_images_is_shown_negatives_and_enhanced_copies(samples):
     for name, shown in (("breast-mass", True), ("dermoscopy", False)):
-        assert (NEGATIVE in diagnose_perturbed(Bundle(name), samples[:1], "cpu", "auto")) == shown
+        changes = diagnose_perturbed(Bundle(name), samples[:1], "cpu", "auto")
+        assert [change in changes for change in (NEGATIVE, "CLAHE", "Equalised histogram")] == [shown] * 3
 
 
 def test_robustness_counts_findings_that_change(exported, samples, results):
