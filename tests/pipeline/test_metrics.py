@@ -1,5 +1,6 @@
 """The benchmarks' scores, on cases whose answers are known."""
 
+import inspect
 import math
 import re
 from collections import Counter
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
-from xcad import suitability
+from xcad import notices, suitability
 from xcad.bundle import Bundle
 from xcad.lexicon import Lexicon
 from xcad.taxonomy import Taxonomy
@@ -76,7 +77,7 @@ def test_a_decision_is_scored_conditionally_on_the_images_that_reach_it():
 
 
 def test_every_code_of_the_suitability_check_is_counted():
-    source = Path(suitability.__file__).read_text(encoding="utf-8")
+    source = inspect.getsource(notices) + inspect.getsource(suitability)
     assert set(re.findall(r'Notice\(\s*"(\w+)"', source)) == REFUSALS | DOUBTS
 
 
