@@ -15,7 +15,7 @@ uid = pydicom.uid
 COLOUR = draw_lesion(size=(96, 72))[0]
 YBR = np.asarray(Image.fromarray(COLOUR).convert("YCbCr"))
 GREY = np.rint(np.interp(COLOUR[..., 0], (COLOUR[..., 0].min(), COLOUR[..., 0].max()), (0, 255))).astype(np.uint8)
-DEEP_GREY = GREY * np.uint16(16)
+DEEP_GREY = GREY.astype(np.uint16) * 16
 
 
 def dicom(values, space="RGB", syntax=uid.ExplicitVRLittleEndian, stream=None, **attributes):

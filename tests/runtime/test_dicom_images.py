@@ -41,7 +41,7 @@ COLOUR_FILES = {
     "deflated": dicom(COLOUR, syntax=uid.DeflatedExplicitVRLittleEndian),
     "big endian": dicom((COLOUR * np.uint16(256)).astype(">u2"), syntax=uid.ExplicitVRBigEndian),
     "planar": dicom(COLOUR, stream=COLOUR.transpose(2, 0, 1).tobytes(), PlanarConfiguration=1),
-    "12 bits in 16": dicom(COLOUR * np.uint16(16)),
+    "12 bits in 16": dicom(COLOUR.astype(np.uint16) * 16),
     "ybr": dicom(YBR, "YBR_FULL"),
     "ybr 422": dicom(YBR, "YBR_FULL_422", stream=packed_422(YBR)),
     "rle": dicom(COLOUR, syntax=uid.RLELossless),
