@@ -84,7 +84,7 @@ def fit_suitability(
 
 
 def _in_both_precisions(bundle: Bundle, images: Sequence[Pixels]) -> list[Outputs]:
-    """Half each, in any order. INT8 clips rare activations, and a GPU, which keeps them, must not refuse for that."""
+    """Half each, in any order. A fit through INT8 alone can refuse sound pictures in fp32."""
     halves = np.array_split(np.random.default_rng(0).permutation(len(images)), 2)
     precisions: tuple[Precision, ...] = (bundle.cpu_precision, "fp32")
     return [
