@@ -29,17 +29,17 @@ def _round_in_turn(levels: Tensor, covariance: Tensor) -> Tensor:
     order = covariance.diagonal().argsort(descending=True)  # the busiest inputs first, while most can still make up
     covariance = covariance[order][:, order] / covariance.diagonal().mean().clamp_min(1e-12)
     covariance.diagonal().add_(_DAMPING)
-    # With the covariance as R Rᵀ, R upper triangular, row i of R⁻¹ says how later weights absorb weight i's error.
+    # With the covariance as R Rᵀ, R upper triangular, weight k makes up for R[i, k] / R[k, k] of each earlier weight
+    # i's change. That is GPTQ without inverting R (LDLQ, Chee et al. 2023).
     upper = torch.linalg.cholesky(covariance.flip(0, 1)).flip(0, 1)
-    absorb = torch.linalg.solve_triangular(upper, torch.eye(len(upper)), upper=True)
-    columns = levels.T[order].contiguous()
-    for start in range(0, len(columns), _BLOCK):
-        block, end = columns[start : start + _BLOCK], start + _BLOCK
-        errors = torch.empty_like(block)
-        for row, index in enumerate(range(start, start + len(block))):
-            nearest = block[row].round().clamp(-MAX_LEVEL, MAX_LEVEL)
-            errors[row] = (block[row] - nearest) / absorb[index, index]
-            block[row] = nearest
-            block[row + 1 :] -= absorb[index, index + 1 : end, None] * errors[row]
-        columns[end:] -= absorb[start:end, end:].T @ errors
-    return columns[order.argsort()].T
+    shares = (upper / upper.diagonal()).T
+    exact = levels.T[order]
+    rounded, changes = torch.empty_like(exact), torch.empty_like(exact)
+    for start in range(0, len(exact), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        targets = exact[block] + shares[block, :start] @ changes[:start]
+        for index, target in enumerate(targets, start):
+            target += shares[index, start:index] @ changes[start:index]
+            rounded[index] = target.round().clamp(-MAX_LEVEL, MAX_LEVEL)
+            changes[index] = exact[index] - rounded[index]
+    return rounded[order.argsort()].T
