@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from xcad.lexicon import BOUNDARY
 from xcad_export.sentence_lstm import lstm_graph
 from xcad_export.weights import Stored
-from xcad_training.justifier_data import fixed_sentence
-from xcad_training.model import Model
+from xcad_training.model import Model, fixed_sentence
 
 MAX_DRAFTS = 2000  # each adds some 300 bytes, which every start must read
 

@@ -14,8 +14,7 @@ from xcad.lexicon import BOUNDARY
 from xcad_export.drafts import draft_graph
 from xcad_export.phrasing import whole_sentence_graph
 from xcad_export.weights import write_weights
-from xcad_training.justifier_data import fixed_sentence
-from xcad_training.model import Model
+from xcad_training.model import Model, fixed_sentence
 from xcad_training.recipe import parse_recipe
 
 SLOTS = "{symmetry} {border} {main colour} {colours} {pigment network} {diagnosis}"

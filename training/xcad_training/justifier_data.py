@@ -13,7 +13,7 @@ from xcad.preprocessing import Pixels
 from xcad_training.diagnosis import Diagnosis, DiagnosisNetwork
 from xcad_training.findings import UNKNOWN
 from xcad_training.images import Images, load_for_augmenting
-from xcad_training.model import Model
+from xcad_training.model import Model, fixed_sentence
 from xcad_training.recipe import Recipe
 from xcad_training.samples import Sample
 from xcad_training.stage import has_fast_bf16
@@ -54,11 +54,6 @@ def _compose(model: Model, choices: list[int], random: np.random.Generator) -> l
     if recipe.justifier is not None and recipe.justifier.fixed_wording:
         return fixed_sentence(model, choices)
     return model.grammar.compose(choices, random)
-
-
-def fixed_sentence(model: Model, choices: Sequence[int]) -> list[int]:
-    """The one sentence that `fixed_wording` teaches for those choices."""
-    return model.grammar.compose(choices, np.random.default_rng([model.recipe.seed, *choices]))
 
 
 def _cache(model: Model, samples: Sequence[Sample], copies: int) -> dict[str, Tensor]:

@@ -1,10 +1,12 @@
 """Both networks as one model: the checkpoint's content, and the reference that exported graphs are held to."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -150,6 +152,11 @@ class Model(nn.Module):
             raise DataError(f"the weights don't fit their recipe: {' '.join(str(error).split())[:300]}") from error
         model.lineage = lineage
         return model.eval()
+
+
+def fixed_sentence(model: Model, choices: Sequence[int]) -> list[int]:
+    """The one sentence that `fixed_wording` teaches for those choices."""
+    return model.grammar.compose(choices, np.random.default_rng([model.recipe.seed, *choices]))
 
 
 def _first(batch: Tensor) -> Floats:
