@@ -16,7 +16,7 @@ from xcad.bundle import FORMAT, JOINED, MANIFEST, Bundle, Precision, file_sha256
 from xcad.errors import BundleError, DataError
 from xcad.log import logger
 from xcad.preprocessing import Pixels
-from xcad_export.conversion import convert, describe_tensors, weight_files
+from xcad_export.conversion import convert_all, describe_tensors, weight_files
 from xcad_export.fitting import fit_threshold, store_known_answer, warn_of_guessing
 from xcad_export.graphs import split_model
 from xcad_export.joining import joined_graph
@@ -114,8 +114,8 @@ def _write_float_graphs(model: Model, folder: Path, weights: dict[str, Stored]) 
     entries: dict[str, Any] = {}
     for precision, source in (("fp32", model), ("fp16", copy.deepcopy(model).half())):
         logger.info("Converting the %s graphs", precision)
-        for name, (graph, inputs) in split_model(source).items():
-            converted, file = convert(graph, inputs, weights), f"{name}.{precision}.onnx"
+        for name, converted in convert_all(split_model(source), weights).items():
+            file = f"{name}.{precision}.onnx"
             (folder / file).write_bytes(converted.SerializeToString())
             entry = entries.setdefault(name, {"tensors": describe_tensors(converted), "files": {}})
             entry["files"][precision] = [file, *weight_files(converted)]

@@ -5,29 +5,26 @@ from typing import Any
 
 import onnx
 import onnxscript.optimizer
-import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
 from xcad_export.graphs import Graph
+from xcad_export.tracing import Examples, trace
 from xcad_export.weights import Stored
 
-OPSET, IR_VERSION = 18, 9
+IR_VERSION = 9
 
 
 def convert(graph: Graph, inputs: Mapping[str, Tensor], weights: Mapping[str, Stored]) -> onnx.ModelProto:
-    program = torch.onnx.export(
-        graph,
-        tuple(inputs.values()),
-        input_names=graph.inputs,
-        output_names=graph.outputs,
-        opset_version=OPSET,
-        custom_translation_table={torch.ops.aten.index_select.default: _gather},
-        optimize=False,
-        verbose=False,
-    )
-    assert program is not None
-    model: onnx.ModelProto = program.model_proto
+    return convert_all({"graph": (graph, inputs)}, weights)["graph"]
+
+
+def convert_all(examples: Examples, weights: Mapping[str, Stored]) -> dict[str, onnx.ModelProto]:
+    return {name: _finish(model, weights) for name, model in trace(examples).items()}
+
+
+def _finish(model: onnx.ModelProto, weights: Mapping[str, Stored]) -> onnx.ModelProto:
+    inputs = len(model.graph.input)
     stored = {f"model.{name}": place for name, place in weights.items()}
 
     # As inputs, the weights are out of the optimiser's reach: it would fold them into tensors that no file holds.
@@ -37,10 +34,10 @@ def convert(graph: Graph, inputs: Mapping[str, Tensor], weights: Mapping[str, St
             del model.graph.initializer[index]
     model = onnxscript.optimizer.optimize(model)
     used = {name for node in model.graph.node for name in node.input}
-    for value in model.graph.input[len(inputs) :]:
+    for value in model.graph.input[inputs:]:
         if value.name in used:
             attach_weights(model.graph, value, stored[value.name])
-    del model.graph.input[len(inputs) :]
+    del model.graph.input[inputs:]
 
     del model.graph.value_info[:]
     body = model.graph
@@ -49,11 +46,6 @@ def convert(graph: Graph, inputs: Mapping[str, Tensor], weights: Mapping[str, St
         del part.metadata_props[:]  # stack traces, with the exporting machine's paths
     model.ir_version = IR_VERSION
     return model
-
-
-def _gather(source: Any, dim: int, index: Any) -> Any:
-    """PyTorch's own translation reshapes and casts the index first, and in a step each operator counts."""
-    return onnxscript.opset18.Gather(source, index, axis=dim)
 
 
 def attach_weights(graph: onnx.GraphProto, value: onnx.ValueInfoProto, place: Stored) -> None:
