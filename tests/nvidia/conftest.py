@@ -29,8 +29,10 @@ def gpu(monkeypatch, cache):
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setattr(machine, "nvidia_driver", lambda: "simulated")
     monkeypatch.setattr(machine, "gpu_name", lambda: gpu.name)
+    gc.freeze()  # so that collecting looks at this test's objects, and not at all of PyTorch's
     yield gpu
     gc.collect()
+    gc.unfreeze()
     assert gpu.violations == []
     assert gpu.context_stack == []
     assert +gpu.live == {}
