@@ -35,7 +35,7 @@ def encode_png(picture: Image.Image, source_sha256: str | None = None) -> bytes:
 def explanation(result: Result, photograph: Pixels, title: str | None) -> Image.Image:
     assert result.diagnosis is not None and result.path is not None
     small = resized(photograph, PANEL)
-    panels = [("Photograph", small)]
+    panels = [("Image", small)]
     for number, step in enumerate(result.path, 1):
         panels.append((f"Step {number}: {step.name}, {percent(step.probability)}", overlay(small, step.attention)))
     if result.pointing is not None:
