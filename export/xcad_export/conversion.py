@@ -12,7 +12,7 @@ from xcad_export.graphs import Graph
 from xcad_export.tracing import Examples, trace
 from xcad_export.weights import Stored
 
-IR_VERSION = 9
+OPSET, IR_VERSION = 18, 9
 
 
 def convert(graph: Graph, inputs: Mapping[str, Tensor], weights: Mapping[str, Stored]) -> onnx.ModelProto:
@@ -20,7 +20,7 @@ def convert(graph: Graph, inputs: Mapping[str, Tensor], weights: Mapping[str, St
 
 
 def convert_all(examples: Examples, weights: Mapping[str, Stored]) -> dict[str, onnx.ModelProto]:
-    return {name: _finish(model, weights) for name, model in trace(examples).items()}
+    return {name: _finish(model, weights) for name, model in trace(examples, OPSET).items()}
 
 
 def _finish(model: onnx.ModelProto, weights: Mapping[str, Stored]) -> onnx.ModelProto:

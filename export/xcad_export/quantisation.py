@@ -14,9 +14,8 @@ from xcad.backends.onnx_runtime import import_onnxruntime
 from xcad.errors import DataError
 from xcad.preprocessing import Pixels
 from xcad_export.calibration import Calibration
-from xcad_export.conversion import IR_VERSION
+from xcad_export.conversion import IR_VERSION, OPSET
 from xcad_export.rounding import round_weights
-from xcad_export.tracing import OPSET
 from xcad_export.unfolding import unfold_first_convolution
 from xcad_training.diagnosis import PIXEL_SCALE, PIXEL_ZERO
 

@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from xcad_export.conversion import IR_VERSION, attach_weights
-from xcad_export.tracing import OPSET
+from xcad_export.conversion import IR_VERSION, OPSET, attach_weights
 from xcad_export.weights import Stored
 from xcad_training.model import Model
 

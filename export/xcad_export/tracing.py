@@ -10,8 +10,6 @@ from torch import Tensor, nn
 
 from xcad_export.graphs import Graph
 
-OPSET = 18
-
 Examples = Mapping[str, tuple[Graph, Mapping[str, Tensor]]]  # graphs of one model, with inputs to trace them with
 
 
@@ -24,7 +22,7 @@ class _SideBySide(nn.Module):
         return [graph.forward(*own) for graph, own in zip(self.graphs, inputs, strict=True)]
 
 
-def trace(examples: Examples) -> dict[str, onnx.ModelProto]:
+def trace(examples: Examples, opset: int) -> dict[str, onnx.ModelProto]:
     """Unoptimised, and with each weight named `model.` and its name in the model."""
     graphs = {name: graph for name, (graph, _) in examples.items()}
     inputs = {name: [f"{name}/{key}" for key in graph.inputs] for name, graph in graphs.items()}
@@ -34,7 +32,7 @@ def trace(examples: Examples) -> dict[str, onnx.ModelProto]:
         tuple(list(tensors.values()) for _, tensors in examples.values()),
         input_names=[key for keys in inputs.values() for key in keys],
         output_names=[key for keys in outputs.values() for key in keys],
-        opset_version=OPSET,
+        opset_version=opset,
         custom_translation_table={torch.ops.aten.index_select.default: _gather},
         optimize=False,
         verbose=False,
