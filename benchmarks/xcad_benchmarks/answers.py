@@ -28,6 +28,7 @@ DOUBTS = frozenset(
         "maybe_swapped",
         "unusual",
         "several_lesions",
+        "raw",
     }
 )
 

@@ -10,9 +10,10 @@ from xcad.backends.selection import BackendChoice, PrecisionChoice, Request, def
 from xcad.bundle import DEFAULT_MODEL, Bundle
 from xcad.decoding import Floats, Outputs
 from xcad.errors import XcadError
-from xcad.images import Channels, ImageSource, read_pixels
+from xcad.images import Channels, ImageSource, read_image
 from xcad.interpretation import interpret, model_info
 from xcad.lanes import Lanes
+from xcad.notices import RAW
 from xcad.preprocessing import Pixels
 from xcad.result import Result
 from xcad.sideline import Sideline
@@ -62,14 +63,14 @@ class Diagnoser:
         An unsuitable image is a result, unless `force` has it diagnosed with a warning. Errors raise XcadError.
         """
         started = time.perf_counter()
-        pixels = read_pixels(image, channels, self._bundle.preprocessing.decode_size)
+        pixels, is_raw = read_image(image, channels, self._bundle.preprocessing.decode_size)
         loaded = time.perf_counter()
         prepared = self._bundle.preprocessing.apply(pixels)
         reason = objection(pixels, prepared)
         ready = time.perf_counter()
         if reason is None or force:
             outputs, (foreign, doubts) = self._decode_and_judge(pixels, prepared)
-            reason = reason or foreign
+            reason, doubts = reason or foreign, [RAW, *doubts] if is_raw else doubts
         name, backend = os.fsdecode(image) if isinstance(image, str | os.PathLike) else None, self._backend.info
         if reason is None or force:
             result = interpret(self._bundle, outputs, backend, name, doubts if reason is None else [reason, *doubts])

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -27,8 +27,14 @@ MAX_BYTES = 512 * 2**20
 MAX_PIXELS = 120_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 EXPLANATION_MARK = ("Software", "xcad explanation")  # a text chunk in the pictures that xcad draws
+RAW_MARK = ("xcad raw", True)  # in the `info` of a decoded image that a detector left unprocessed
 _NEAR_BLACK = 16
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+
+
+class Reading(NamedTuple):
+    pixels: Pixels
+    is_raw: bool = False
 
 
 def load_image(source: ImageSource, *, channels: Channels | None = None) -> Pixels:
@@ -46,8 +52,15 @@ def read_pixels(
 
     Where a `photograph` is wanted, one of xcad's explanations is refused.
     """
+    return read_image(source, channels, min_side, photograph=photograph).pixels
+
+
+def read_image(
+    source: ImageSource, channels: Channels | None = None, min_side: int | None = None, *, photograph: bool = True
+) -> Reading:
+    """As `read_pixels`, with what only the file's header can tell."""
     if isinstance(source, np.ndarray):
-        return _from_array(source, channels)
+        return Reading(_from_array(source, channels))
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
         raise ImageError(f"expected a path, bytes, a PIL image or an array, got {type(source).__name__}")
     if channels is not None:
@@ -57,15 +70,15 @@ def read_pixels(
     with decoding_errors():
         if isinstance(source, Image.Image):
             with vars(source).setdefault("_xcad_lock", threading.RLock()):  # two threads' reads of its file would mix
-                return _to_pixels(_by_pillow(source, None), photograph)
+                return _to_reading(_by_pillow(source, None), photograph)
         with open_file(source) as file:
-            return _to_pixels(_decode(file, min_side), photograph)
+            return _to_reading(_decode(file, min_side), photograph)
 
 
-def _to_pixels(image: Image.Image, photograph: bool) -> Pixels:
+def _to_reading(image: Image.Image, photograph: bool) -> Reading:
     if photograph and EXPLANATION_MARK in image.info.items():
         raise own_output()
-    return np.asarray(to_srgb(image))
+    return Reading(np.asarray(to_srgb(image)), RAW_MARK in image.info.items())
 
 
 def open_file(source: str | os.PathLike[str] | bytes) -> IO[bytes]:

@@ -44,6 +44,11 @@ MASKED = Notice("masked", "The corners are black, unlike this model's training i
 ELONGATED = Notice(
     "elongated", "The picture is very long and narrow. Crop it to one lesion: a second can hide a cancer."
 )
+RAW = Notice(
+    "raw",
+    "This is a detector's raw image (DICOM FOR PROCESSING), whose tones can change the result. "
+    "Unless the model was trained on such images, use the one FOR PRESENTATION.",
+)
 SEVERAL = Notice(
     "several_lesions",
     "The model looked at separate areas. If they are different lesions, crop to each in turn: one can hide a cancer.",

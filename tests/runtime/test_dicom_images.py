@@ -105,6 +105,18 @@ def test_png_rgb_and_ybr_give_one_diagnosis(diagnoser, lesion, tmp_path):
     assert ybr.probabilities == pytest.approx(png.probabilities, abs=0.1)
 
 
+def test_a_raw_mammogram_is_warned_of_and_scored_like_any_other():
+    def warnings_and_scores(intent):
+        result = diagnoser.diagnose(dicom(DEEP_GREY, "MONOCHROME2", PresentationIntentType=intent), force=True)
+        return {warning.code for warning in result.warnings}, result.probabilities
+
+    with xcad.Diagnoser("breast-mass", "cpu") as diagnoser:
+        codes, scores = warnings_and_scores("FOR PRESENTATION")
+        assert "raw" not in codes and warnings_and_scores("") == (codes, scores)
+        for spelling in ("FOR PROCESSING", "For Processing", "FOR_PROCESSING"):
+            assert warnings_and_scores(spelling) == (codes | {"raw"}, scores)
+
+
 @pytest.mark.parametrize("function", ["LINEAR", "LINEAR_EXACT", "SIGMOID"])
 def test_the_first_window_is_applied_after_rescaling(function):
     window = {"WindowCenter": [3000, 10], "WindowWidth": [3000, 10], "VOILUTFunction": function}

@@ -16,7 +16,7 @@ from xcad.dicom.file import DicomFile
 from xcad.dicom.frames import decode_frame
 from xcad.dicom.greyscale import to_grey
 from xcad.errors import ImageError, own_output
-from xcad.images import check_pixels
+from xcad.images import RAW_MARK, check_pixels
 
 _REQUIRED = ("Rows", "Columns", "SamplesPerPixel", "PhotometricInterpretation", "BitsAllocated", "BitsStored")
 
@@ -28,6 +28,8 @@ def decode_dicom(file: IO[bytes], min_side: int | None) -> Image.Image:
     image = Image.fromarray(_displayed(frame, space, dicom))
     places = [dicom.header, *(dicom.header.get("OpticalPathSequence") or ())]
     image.info["icc_profile"] = next(filter(None, (place.get("ICCProfile") for place in places)), profile)
+    if "PROCESSING" in str(dicom.header.get("PresentationIntentType")).upper():
+        image.info.update([RAW_MARK])
     return image
 
 
