@@ -188,15 +188,44 @@ def test_an_8_bit_palette_that_would_wrap_round_is_refused():
         xcad.load_image(dicom(DEEP_GREY, "PALETTE COLOR", BitsStored=12, **tables))
 
 
-@pytest.mark.parametrize(
-    ("syntax", "encode"),
-    [
-        (uid.ExplicitVRLittleEndian, np.ndarray.tobytes),
-        (uid.JPEGLosslessSV1, lambda values: lossless_jpeg(values, 16)),
-        (uid.JPEGLSLossless, imagecodecs.jpegls_encode),
-        (uid.JPEG2000Lossless, jpeg_2000),
-    ],
-)
+LOSSLESS_WRITERS = [
+    (uid.ExplicitVRLittleEndian, np.ndarray.tobytes),
+    (uid.JPEGLosslessSV1, lambda values: lossless_jpeg(values, 16)),
+    (uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+    (uid.JPEG2000Lossless, jpeg_2000),
+]
+
+
+@pytest.mark.parametrize(("syntax", "encode"), LOSSLESS_WRITERS)
+@given(stored=st.integers(9, 15))
+def test_a_picture_with_more_bits_than_its_header_says_is_refused(syntax, encode, stored):
+    values = GREY.astype(np.uint16) << (stored - 7)
+    with pytest.raises(xcad.ImageError, match="don't fit its BitsStored"):
+        xcad.load_image(dicom(values, "MONOCHROME2", syntax, encode(values), BitsStored=stored))
+
+
+def test_a_stream_whose_sign_is_not_the_headers_is_read_right_or_refused():
+    unextended, wrapped = SIGNED.view(np.uint16) & 4095, DEEP_GREY.astype(np.int16) << 4 >> 4
+    for content in (
+        dicom(unextended, "MONOCHROME2", BitsStored=12, PixelRepresentation=1),
+        dicom(DEEP_GREY, "MONOCHROME2", uid.JPEGLosslessSV1, lossless_jpeg(DEEP_GREY, 12), PixelRepresentation=1),
+        dicom(DEEP_GREY, "MONOCHROME2", uid.JPEG2000Lossless, jpeg_2000(wrapped, bitspersample=12), BitsStored=12),
+    ):
+        assert np.array_equal(xcad.load_image(content)[..., 0], GREY)
+    for content in (
+        dicom(SIGNED, "MONOCHROME2", uid.JPEGLosslessSV1, lossless_jpeg(unextended, 12)),
+        dicom(DEEP_GREY, "MONOCHROME2", uid.JPEG2000Lossless, jpeg_2000(SIGNED), BitsStored=12),
+    ):
+        with pytest.raises(xcad.ImageError, match="don't fit its BitsStored"):
+            xcad.load_image(content)
+
+
+@pytest.mark.parametrize("keyword", ["ModalityLUTSequence", "VOILUTSequence"])
+def test_a_look_up_table_that_was_emptied_is_none(keyword):
+    assert np.array_equal(xcad.load_image(dicom(DEEP_GREY, "MONOCHROME2", **{keyword: [item()]}))[..., 0], GREY)
+
+
+@pytest.mark.parametrize(("syntax", "encode"), LOSSLESS_WRITERS)
 def test_an_overlay_above_the_stored_bits_is_left_out(syntax, encode):
     marked = DEEP_GREY.copy()
     marked[10:20, 10:50] |= 0x8000

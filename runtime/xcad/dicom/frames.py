@@ -14,6 +14,7 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options
 
 from xcad.dicom.file import DicomFile
+from xcad.dicom.stored_bits import stored_values
 from xcad.errors import ImageError
 from xcad.images import check_last_rows, reduce_decoding, truncated
 
@@ -30,14 +31,6 @@ class Frame(NamedTuple):
 
 
 def decode_frame(dicom: DicomFile, min_side: int | None) -> Frame:
-    frame = _decode(dicom, min_side)
-    if dicom.syntax in _LOSSLESS and frame.values.ndim == 2 and frame.values.dtype == np.uint16:
-        # As in uncompressed grey, the bits above the stored ones may hold an overlay.
-        return frame._replace(values=frame.values & np.uint16(2**dicom.header.BitsStored - 1))
-    return frame
-
-
-def _decode(dicom: DicomFile, min_side: int | None) -> Frame:
     header, syntax = dicom.header, dicom.syntax
     space = header.PhotometricInterpretation
     if not syntax.is_encapsulated:
@@ -51,19 +44,28 @@ def _decode(dicom: DicomFile, min_side: int | None) -> Frame:
     if syntax in uid.JPEG2000TransferSyntaxes:
         return _jpeg_2000(dicom)
     if syntax in uid.JPEGLSTransferSyntaxes:
-        return Frame(imagecodecs.jpegls_decode(_jpeg_stream(dicom)), space)
+        stream, precision = _jpeg_stream(dicom)
+        return Frame(_if_lossless(imagecodecs.jpegls_decode(stream), dicom, precision), space)
     if syntax not in uid.JPEGTransferSyntaxes:
         raise ImageError(f"DICOM in {syntax.name} is not read: export it uncompressed or as JPEG")
+    stream, precision = _jpeg_stream(dicom)
     if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit) and header.BitsAllocated == 8:
-        return _ordinary_jpeg(_jpeg_stream(dicom), space, min_side)
+        return _ordinary_jpeg(stream, space, min_side)
     unconverted = "RGB" if header.SamplesPerPixel == 3 else None
-    values = imagecodecs.jpeg8_decode(_jpeg_stream(dicom), colorspace=unconverted, outcolorspace=unconverted)
-    return Frame(values, space)
+    values = imagecodecs.jpeg8_decode(stream, colorspace=unconverted, outcolorspace=unconverted)
+    return Frame(_if_lossless(values, dicom, precision), space)
+
+
+def _if_lossless(values: NDArray[Any], dicom: DicomFile, precision: int) -> NDArray[Any]:
+    """A lossy stream's values may overshoot the stored bits, and are clipped later."""
+    return stored_values(values, dicom.header, precision) if dicom.syntax in _LOSSLESS else values
 
 
 def _by_pydicom(dicom: DicomFile, pixels: bytes | memoryview, plugin: str = "") -> NDArray[Any]:
     options = as_pixel_options(dicom.header, pixel_keyword="PixelData", pixel_vr=dicom.pixel_vr)
-    return get_decoder(dicom.syntax).as_array(pixels, index=0, raw=True, decoding_plugin=plugin, **options)[0]
+    options["correct_unused_bits"] = dicom.header.SamplesPerPixel != 1
+    values = get_decoder(dicom.syntax).as_array(pixels, index=0, raw=True, decoding_plugin=plugin, **options)[0]
+    return stored_values(values, dicom.header, dicom.header.BitsAllocated)
 
 
 def _ordinary_jpeg(stream: bytes, space: str, min_side: int | None) -> Frame:
@@ -80,16 +82,18 @@ def _ordinary_jpeg(stream: bytes, space: str, min_side: int | None) -> Frame:
 def _jpeg_2000(dicom: DicomFile) -> Frame:
     stream = _stream(dicom)
     stream = stream[stream.index(_START_OF_JPEG_2000) :]  # some writers leave a JP2 file's boxes around it
-    right, bottom, left, top, components = struct.unpack_from(">4I16xH", stream, 8)
+    right, bottom, left, top, components, depth = struct.unpack_from(">4I16xHB", stream, 8)
     _check_shape(dicom, bottom - top, right - left, components)
     _check_ending(stream, 0)
     space = dicom.header.PhotometricInterpretation
     transformed = stream[stream.index(b"\xff\x52", 42) + 8]  # then the decoder turns the components back into RGB
     is_rgb = components == 3 and (transformed or space in ("YBR_ICT", "YBR_RCT"))
-    return Frame(imagecodecs.jpeg2k_decode(stream, verbose=0), "RGB" if is_rgb else space)
+    values = _if_lossless(imagecodecs.jpeg2k_decode(stream, verbose=0), dicom, depth % 128 + 1)  # 128 marks a sign
+    return Frame(values, "RGB" if is_rgb else space)
 
 
-def _jpeg_stream(dicom: DicomFile) -> bytes:
+def _jpeg_stream(dicom: DicomFile) -> tuple[bytes, int]:
+    """The stream, and the bits of each of its samples."""
     stream, position = _stream(dicom), 2
     while stream[position + 1] not in _START_OF_FRAME:
         if stream[position] != 0xFF:
@@ -97,7 +101,7 @@ def _jpeg_stream(dicom: DicomFile) -> bytes:
         position += 1 if stream[position + 1] == 0xFF else 2 + struct.unpack_from(">H", stream, position + 2)[0]
     _check_shape(dicom, *struct.unpack_from(">HHB", stream, position + 5))
     _check_ending(stream, position)
-    return stream
+    return stream, stream[position + 4]
 
 
 def _stream(dicom: DicomFile) -> bytes:

@@ -59,13 +59,13 @@ def _group(header: Dataset, keyword: str) -> Dataset:
 
 
 def _modality(levels: Levels, group: Dataset, header: Dataset) -> Levels:
-    if group.get("ModalityLUTSequence"):
+    if any(group.get("ModalityLUTSequence") or ()):  # an anonymiser may leave an empty item
         return _look_up(levels, group.ModalityLUTSequence[0], header)
     return levels * float(group.get("RescaleSlope") or 1) + float(group.get("RescaleIntercept") or 0)
 
 
 def _voi(levels: Levels, group: Dataset, header: Dataset) -> Levels:
-    if group.get("VOILUTSequence"):
+    if any(group.get("VOILUTSequence") or ()):
         return _look_up(levels, group.VOILUTSequence[0], header)
     if group.get("WindowCenter") is None or not group.get("WindowWidth"):
         return levels
