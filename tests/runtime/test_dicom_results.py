@@ -163,10 +163,13 @@ def test_names_in_any_character_set_are_carried_over(outputs, character_set, nam
         assert output.OtherPatientIDsSequence[0].IssuerOfPatientID == name
 
 
-@pytest.mark.parametrize(("declared", "stored"), [("ISO_IR 192", b"\xd611"), ("", "Ö1".encode())])
+@pytest.mark.parametrize(
+    ("declared", "stored"),
+    [("ISO_IR 192", b"\xd6111"), ("", "Ö11".encode()), ("ISO_IR 6", "Ö11".encode()), ("", "Тест".encode("cp1251"))],
+)
 def test_an_id_that_is_not_in_its_character_set_is_not_changed_quietly(outputs, declared, stored):
     warnings.simplefilter("ignore")  # as the commands do
-    source = dicom(COLOUR, SpecificCharacterSet=declared, PatientID="???").replace(b"???", stored)
+    source = dicom(COLOUR, SpecificCharacterSet=declared, PatientID="????").replace(b"????", stored)
     with pytest.raises(xcad.XcadError, match="PatientID is not in its SpecificCharacterSet"):
         outputs(source)
 
@@ -176,6 +179,13 @@ def test_odd_values_are_mended_and_identity_is_left_alone(outputs):
         assert (output.PatientID, output.PatientName) == ('"17"', "Anonymous")
         assert (output.StudyDate, output.StudyTime) == ("20240229", "101500")
         assert (output.PatientBirthDate, output.PatientSex) == ("", "")
+
+
+def test_a_date_or_time_that_cannot_be_is_left_empty_and_every_physician_is_kept(outputs):
+    physicians = {"NameOfPhysiciansReadingStudy": "Test^Reader", "ConsultingPhysicianName": "Test^Consultant"}
+    for output in map(read, outputs(dicom(COLOUR, StudyDate="20240231", StudyTime="1000-1100", **physicians)).values()):
+        assert (output.StudyDate, output.StudyTime) == ("", "")
+        assert {keyword: output.get(keyword) for keyword in physicians} == physicians
 
 
 def test_a_study_uid_with_a_leading_zero_stays_the_same_study(outputs):

@@ -5,7 +5,7 @@ from datetime import datetime, tzinfo
 
 from pydicom import DataElement, Dataset, config
 from pydicom.datadict import keyword_for_tag
-from pydicom.valuerep import validate_value
+from pydicom.valuerep import DA, TM, validate_value
 
 from xcad.dicom import IDENTIFYING
 from xcad.errors import XcadError
@@ -16,10 +16,12 @@ _ALWAYS_PRESENT = (
     *("StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName"),
 )
 _PATIENT_GROUP = 0x0010
-_UTF_8_AS_LATIN_1 = re.compile("[\xc2-\xf4][\x80-\xbf]")
+_ASCII = "ISO_IR 6"
+_NOT_LATIN_1 = re.compile("[\xc2-\xf4][\x80-\xbf]|[\x80-\xff]{4}")  # UTF-8, or a word in another alphabet
 _OTHER_CARRIED = {
     *_ALWAYS_PRESENT,
     *("StudyDescription", "IssuerOfAccessionNumberSequence", "ProcedureCodeSequence", "PhysiciansOfRecord"),
+    *("NameOfPhysiciansReadingStudy", "ConsultingPhysicianName"),
     *("AdmissionID", "IssuerOfAdmissionIDSequence", "AdmittingDiagnosesDescription"),
     *("PatientIdentityRemoved", "DeidentificationMethod", "DeidentificationMethodCodeSequence"),
 }
@@ -45,7 +47,7 @@ def patient_and_study(header: Dataset) -> Dataset:
     for element in subject.iterall():  # this also decodes nested text, which is then written as UTF-8
         if element.VR in ("AS", "CS", "DA", "TM") and isinstance(element.value, str):
             element.value = _legal(element)
-    _check_character_set(subject, declared=bool(header.get("SpecificCharacterSet")))
+    _check_character_set(subject, declared=(header.get("SpecificCharacterSet") or _ASCII) != _ASCII)
     if subject.get("PatientSex") not in ("M", "F", "O"):
         subject.PatientSex = None
     return subject
@@ -60,10 +62,10 @@ def time_zone(header: Dataset) -> tzinfo | None:
 
 
 def _check_character_set(subject: Dataset, declared: bool) -> None:
-    """pydicom replaces what it can't decode, and takes undeclared UTF-8 for Latin-1."""
+    """pydicom replaces what it can't decode, and takes any undeclared character set for Latin-1."""
     for keyword in IDENTIFYING:
         text = str(subject.get(keyword) or "")
-        if (not declared and _UTF_8_AS_LATIN_1.search(text)) or "\N{REPLACEMENT CHARACTER}" in text:
+        if (not declared and _NOT_LATIN_1.search(text)) or "\N{REPLACEMENT CHARACTER}" in text:
             raise XcadError(f"the source's {keyword} is not in its SpecificCharacterSet, so it can't be copied exactly")
 
 
@@ -79,9 +81,10 @@ def _uid(header: Dataset, keyword: str) -> str:
 def _legal(element: DataElement) -> str:
     """A date, time, age or code without the quote marks that some writers add; empty if it is still not one."""
     value: str = element.value.strip('"')
-    if element.VR in ("DA", "TM"):
-        value = re.sub("[-.]" if element.VR == "DA" else ":", "", value)  # as written before DICOM 3
     try:
+        if element.VR in ("DA", "TM"):
+            value = re.sub("[-.]" if element.VR == "DA" else ":", "", value)  # as written before DICOM 3
+            (DA if element.VR == "DA" else TM)(value)  # `validate_value` allows a range, and the 31st of February
         validate_value(element.VR, value, config.RAISE)
     except ValueError:
         return ""
