@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 Stamp = tuple[int, int, int]
@@ -17,6 +17,8 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
+        with suppress(OSError):  # there may be no old file, or no permissions on this file system
+            partial.chmod(path.stat().st_mode & 0o777)  # results that were made private stay so
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

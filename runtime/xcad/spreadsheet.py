@@ -51,7 +51,8 @@ class Spreadsheet:
         try:
             self._file = self._open(extend)  # held open, so that a spreadsheet can't lock it in mid-run
         except OSError as error:
-            raise XcadError(f"{path}: can't be written: {error.strerror}. Is it open in another program?") from error
+            causes = "Is it open in another program, or is its folder read-only?"
+            raise XcadError(f"{path}: can't be written: {error.strerror}. {causes}") from error
 
     def add(self, result: Result, output: str | None, time: datetime) -> None:
         flag, diagnosis, reason = result.malignancy, result.diagnosis, result.reason
@@ -78,27 +79,29 @@ class Spreadsheet:
         self._file.close()
 
     def _has_other_columns(self) -> bool:
-        return first_bytes(self.path, len(self._header)) not in (b"", self._header)
+        return first_bytes(self.path, len(self._header)).splitlines()[:1] not in ([], self._header.splitlines())
 
     def _open(self, extend: bool) -> io.FileIO:
         if self.path.exists():
             self.path.open("ab").close()  # replacing a file would ignore its write protection
         if not (extend and first_bytes(self.path, 1)):
             write_atomically(self.path.resolve(), self._header)
-        return self.path.open("ab", buffering=0)
+        return self.path.open("a+b", buffering=0)
 
     def _follow_the_name(self) -> None:
         """Editors save by replacing the file, and rows added to the one held open would then be lost."""
-        if self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(self._file.fileno())):
-            return
-        if self._has_other_columns():
-            raise OSError(errno.ESTALE, "it was replaced by a file with other columns")
-        replaced, self._file = self._file, self._open(extend=True)
-        replaced.close()
+        if not (self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(self._file.fileno()))):
+            replaced, self._file = self._file, self._open(extend=True)
+            replaced.close()
 
     def _append(self, line: bytes) -> None:
+        if self._has_other_columns():
+            raise OSError(errno.ESTALE, "it now has other columns")
         self._follow_the_name()
         end = self._file.seek(0, io.SEEK_END)
+        self._file.seek(max(end - 1, 0))
+        # Another program may have emptied the file, or saved it without its last line break.
+        line = {b"": self._header, b"\n": b"", b"\r": b"\n"}.get(self._file.read(1), b"\r\n") + line
         try:
             while line:  # a disk that is nearly full takes a part
                 line = line[self._file.write(line) :]

@@ -5,10 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections import Counter
 from contextlib import closing, suppress
 from datetime import datetime
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -223,6 +225,42 @@ def test_rows_follow_a_csv_that_is_replaced_or_removed_in_mid_run(diagnoser, bun
         path.unlink()
         table.add(result, "third", datetime.now())
         assert outputs() == ["third"]
+        path.write_bytes(b"image;flagged\n")
+        with pytest.raises(OSError, match="other columns"):
+            table.add(result, "lost", datetime.now())
+        path.write_bytes(b"")
+        table.add(result, "fourth", datetime.now())
+        assert outputs() == ["fourth"]
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+@pytest.mark.parametrize("line_break", ["\r\n", "\n"])
+def test_a_csv_saved_without_its_last_line_break_loses_no_row(
+    diagnoser, bundle, lesion_file, tmp_path, rows, line_break
+):
+    path, result = tmp_path / "all.csv", diagnoser.diagnose(lesion_file)
+    for names in (["old"] * rows, ["new"]):
+        with closing(Spreadsheet(path, bundle.taxonomy.codes, extend=True)) as table:
+            for name in names:
+                table.add(result, name, datetime.now())
+        path.write_bytes(line_break.encode().join(path.read_bytes().splitlines()))
+    table = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
+    assert [row["output"] for row in table] == ["old"] * rows + ["new"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses permissions and /dev/stdout")
+def test_a_second_run_keeps_outputs_private_and_the_csv_spares_the_json(command, lesion_file, tmp_path):
+    call = "xcad-infer", lesion_file, "--csv", "out/all.csv", "--out", "out"
+    command(*call, cwd=tmp_path)
+    for path in (tmp_path / "out").iterdir():
+        path.chmod(0o600)
+    command(*call, cwd=tmp_path)
+    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "out").iterdir()} == {0o600}
+    program = Path(sysconfig.get_path("scripts")) / "xcad-infer"
+    with (tmp_path / "printed").open("wb") as printed:
+        call = [program, lesion_file, "--json", "--csv", "/dev/stdout"]
+        done = subprocess.run(call, stdout=printed, stderr=subprocess.PIPE, encoding="utf-8")
+    assert done.returncode == 2 and "would overwrite the JSON" in done.stderr
 
 
 def test_views_reach_the_model(command, lesion_file):

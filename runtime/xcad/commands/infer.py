@@ -19,6 +19,7 @@ from xcad.diagnoser import Diagnoser
 from xcad.errors import XcadError
 from xcad.examination import examine
 from xcad.extras import needs_extra
+from xcad.files import same_file
 from xcad.version import __version__
 
 app = make_app()
@@ -61,6 +62,8 @@ def infer(
         from xcad.spreadsheet import Spreadsheet, check_replaceable
 
         check_replaceable(csv, (job.path for job in jobs))
+        if as_json and same_file(csv, "/dev/stdout"):
+            raise XcadError(f"--csv {csv} would overwrite the JSON, which goes to the same file", "bad_argument")
     threads = threads or default_threads()
     workers = max(min(threads, len(jobs)), 1)
     cv2.setNumThreads(threads // workers)  # a setting of the whole process, so not the library's to change
