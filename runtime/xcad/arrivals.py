@@ -47,7 +47,10 @@ class Arrivals:
 
     def __init__(self, old: list[str], on_arrival: OnPath, on_removal: OnPath, settle: float, patience: float) -> None:
         self._on_arrival, self._on_removal, self._settle, self._patience = on_arrival, on_removal, settle, patience
-        self._done: dict[str, tuple[Stamp | None, bytes | None]] = {path: (stamp_of(path), None) for path in old}
+        self._done: dict[str, tuple[Stamp | None, bytes | None]] = {
+            path: (stamp_of(path), None) for path in old if not path.lower().endswith(_TEMPORARY)
+        }
+        self._denied: set[str] = set()  # a change of permissions leaves the stamp as it was
         self._arriving: dict[str, _Arrival] = {}
         self._gone: dict[Stamp | None, _Gone] = {}
         self._next_sweep = 0.0
@@ -64,6 +67,9 @@ class Arrivals:
         stamps = {path: stamp_of(path) for path in paths}
         self._note_departures(stamps)
         for _, path, stamp in sorted((stamp[-1], path, stamp) for path, stamp in stamps.items() if stamp):  # by age
+            if path in self._denied and first_bytes(path, 1):
+                self._denied.remove(path)
+                self._done.pop(path, None)
             old_stamp, old_picture = self._done.get(path, (None, None))
             if path in self._arriving or (stamp == old_stamp and old_picture is None):
                 continue
@@ -104,6 +110,8 @@ class Arrivals:
                 if stamp_of(path) == stamp and (whole or arrival.start is not None):
                     del self._arriving[path]
                     self._done[path] = stamp, picture
+                    if capture.error is not None and capture.error.code == "unreadable_file":
+                        self._denied.add(path)
                     yield capture
                 else:
                     arrival.start = first_bytes(path, _START_BYTES).rstrip(b"\0")

@@ -1,3 +1,4 @@
+import csv
 import io
 import json
 import os
@@ -9,7 +10,8 @@ import sys
 import sysconfig
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -202,6 +204,78 @@ def test_a_rename_by_way_of_a_temporary_name_is_no_capture_and_a_removal_is_told
     assert arrivals == ["a", "cut"]
 
 
+def test_a_link_to_a_folder_is_reported_and_its_files_are_no_captures(tmp_path):
+    watched, archive, unwatched = tmp_path / "watched", tmp_path / "archive", queue.SimpleQueue()
+    for folder in (watched, archive):
+        folder.mkdir()
+    (archive / "old.jpg").write_bytes(photograph(0))
+    (watched / "early").symlink_to(archive)
+    with watching(watched, on_unwatched=unwatched.put) as (next_capture, arrivals):
+        (watched / "late").symlink_to(archive)
+        assert [Path(unwatched.get(timeout=GIVE_UP)).name for _ in range(2)] == ["early", "late"]
+        (watched / "new.jpg").write_bytes(photograph(1))
+        assert next_capture().content == photograph(1)
+    assert arrivals == ["new.jpg"] and unwatched.empty()
+
+
+def test_a_temporary_file_from_before_the_watch_and_a_hidden_folder_that_is_named_count(tmp_path):
+    (hidden := tmp_path / ".in").mkdir()
+    (tmp_path / "a.jpg.part").write_bytes(photograph(0))
+
+    def deliver():
+        (tmp_path / "a.jpg.part").rename(tmp_path / "a.jpg")
+        (hidden / "b.jpg").write_bytes(photograph(1))
+
+    (give_up := threading.Timer(GIVE_UP, (stop := threading.Event()).set)).start()
+    with closing(watch_captures(str(tmp_path), str(hidden), stop=stop, on_ready=deliver, settle=SETTLE)) as captures:
+        names = {Path(capture.path).name for capture in islice(captures, 2)}
+    give_up.cancel()
+    assert names == {"a.jpg", "b.jpg"}
+
+
+_WATCH_APART = """
+import os, sys, tempfile, threading, time
+from pathlib import Path
+import xcad
+from xcad.watching import watch_captures
+
+content = sys.stdin.buffer.read()
+xcad.load_image(content)  # its imports may be root's alone
+if os.geteuid() == 0:  # who could read anything
+    os.setuid(65534)
+with tempfile.TemporaryDirectory() as scratch:
+    (watched := Path(scratch, os.fsdecode(b"Z\\xc3\\xbcrich"))).mkdir()
+    day, private = watched / "day", watched / "private.jpg"
+
+    def deliver_unreadable():
+        day.mkdir(mode=0)
+        private.touch(mode=0o200)
+        private.write_bytes(content)
+
+    def open_up(folder):
+        print("unwatched", Path(folder).name)
+        day.chmod(0o700)
+
+    threading.Thread(target=lambda: (time.sleep(20), os._exit(1)), daemon=True).start()
+    captures = watch_captures(str(watched), on_ready=deliver_unreadable, on_unwatched=open_up, settle=0, patience=0.3)
+    print(next(captures).error.code)
+    private.chmod(0o600)
+    print(next(captures).content == content)
+    (day / os.fsdecode(b"M\\xc3\\xbcller.jpg")).write_bytes(content)
+    print(os.fsencode(Path(next(captures).path).name))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="changes the user and the locale")
+def test_what_becomes_readable_is_watched_in_a_locale_that_is_not_utf8():
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run(
+        [sys.executable, "-c", _WATCH_APART], input=photograph(0), env=ascii_only, capture_output=True
+    )
+    expected = ["unwatched day", "unreadable_file", "True", str("Müller.jpg".encode())]
+    assert done.stdout.decode().splitlines() == expected, done.stderr.decode()
+
+
 def test_a_folder_that_vanishes_is_an_error(tmp_path):
     with pytest.raises(XcadError, match="is gone"):
         next(watch_captures(str(tmp_path), on_ready=lambda: shutil.rmtree(tmp_path)))
@@ -212,11 +286,14 @@ def test_the_command_keeps_every_capture_of_one_name(tmp_path, diagnoser):
     program = Path(sysconfig.get_path("scripts")) / "xcad-infer"
     call = [program, ".", "--watch", "--json", "--out", "out", "--csv", "day.csv", "--backend", "cpu"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-    for seeds in [(0, 1), (2,)]:
+    for seeds in [(0, 1, 2), (3,)]:
         with subprocess.Popen(call, cwd=tmp_path, **pipes) as process:
             try:
                 assert any(line.startswith("Watching") for line in process.stderr)
                 for seed in seeds:
+                    if seed == 2:  # another program collects a capture's files, and its row remains
+                        for path in (tmp_path / "out").glob("IMG.JPG-2.*"):
+                            path.unlink()
                     (tmp_path / "IMG.JPG").write_bytes(photograph(seed))
                     scores = json.loads(process.stdout.readline())["probabilities"]
                     assert scores == pytest.approx(diagnoser.diagnose(photograph(seed)).probabilities, abs=1e-4)
@@ -226,4 +303,5 @@ def test_the_command_keeps_every_capture_of_one_name(tmp_path, diagnoser):
             assert process.stderr.read().splitlines()[-1].startswith(f"{len(seeds)} diagnosed, 0 unsuitable, 0 failed")
     pictures = {path.name for path in (tmp_path / "out").glob("*.png")}
     assert pictures == {"IMG.JPG.xcad.png", "IMG.JPG-2.xcad.png", "IMG.JPG-3.xcad.png"}
-    assert len((tmp_path / "day.csv").read_bytes().splitlines()) == 4
+    rows = list(csv.DictReader((tmp_path / "day.csv").read_text(encoding="utf-8-sig").splitlines()))
+    assert len(rows) == 4 and [row["output"] for row in rows[:3]] == ["IMG.JPG", "IMG.JPG-2", "IMG.JPG-3"]

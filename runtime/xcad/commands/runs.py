@@ -64,8 +64,12 @@ def run_watch(folders: Sequence[str], examine: Examine, recorder: Recorder) -> N
         """At each arrival, since a link may have been pointed at another folder."""
         roots.update((Path(os.path.realpath(folder)), folder) for folder in folders)
 
+    def warn_of(folder: str) -> None:
+        complain(f"{folder} is not watched: it is a link to a folder, or can't be read")
+
+    captures = watch_captures(*folders, on_ready=announce, on_arrival=note_roots, on_unwatched=warn_of)
     try:
-        with closing(watch_captures(*folders, on_ready=announce, on_arrival=note_roots)) as captures:
+        with closing(captures):
             for path, content, error in captures:
                 if recorder.spreadsheet is not None and same_file(path, recorder.spreadsheet.path):
                     continue

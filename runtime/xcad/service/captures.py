@@ -12,12 +12,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from xcad.errors import XcadError
+from xcad.log import logger
 from xcad.phrases import visible
 from xcad.service.refusals import RequestError
 from xcad.service.uploads import Upload
 from xcad.watching import Capture, watch_captures
 
 _POLL_SECONDS, _GLANCE_SECONDS = 2, 0.05
+_UNWATCHED = "A folder inside --watch is not watched: it is a link to a folder, or can't be read."
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,12 @@ class Captures:
 
     def _watch(self, ready: threading.Event, stop: threading.Event) -> None:
         for capture in watch_captures(
-            self._folder, stop=stop, on_ready=ready.set, on_arrival=self._arrive, on_removal=self._forget
+            self._folder,
+            stop=stop,
+            on_ready=ready.set,
+            on_arrival=self._arrive,
+            on_removal=self._forget,
+            on_unwatched=lambda _: logger.warning(_UNWATCHED),  # its name may be a patient's
         ):
             if capture.path == self._state.path:  # an earlier file that finishes late is no longer the newest
                 self._state = _State(capture.path, capture)
