@@ -1,6 +1,7 @@
 """Writing files whole, and looking at files that may change or vanish."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,11 +18,20 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
-        with suppress(OSError):  # there may be no old file, or no permissions on this file system
-            partial.chmod(path.stat().st_mode & 0o777)  # results that were made private stay so
+        _take_permissions(partial, path)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _take_permissions(new: Path, old: Path) -> None:
+    """Results that were made private stay so, and their readers keep them."""
+    with suppress(OSError):  # there may be no old file, and only root can give a file away
+        status = old.stat()
+        new.chmod(status.st_mode & 0o777)
+        if sys.platform != "win32":
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
 
 
 def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:

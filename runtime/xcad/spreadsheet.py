@@ -1,5 +1,6 @@
 """Results as a CSV file, which holds only whole rows at any moment."""
 
+import codecs
 import csv
 import errno
 import io
@@ -79,7 +80,10 @@ class Spreadsheet:
         self._file.close()
 
     def _has_other_columns(self) -> bool:
-        return first_bytes(self.path, len(self._header)).splitlines()[:1] not in ([], self._header.splitlines())
+        return self._start().splitlines()[:1] not in ([], _plain(self._header).splitlines())
+
+    def _start(self) -> bytes:
+        return _plain(first_bytes(self.path, 2 * len(self._header)))
 
     def _open(self, extend: bool) -> io.FileIO:
         if self.path.exists():
@@ -98,6 +102,8 @@ class Spreadsheet:
         if self._has_other_columns():
             raise OSError(errno.ESTALE, "it now has other columns")
         self._follow_the_name()
+        if not self._start() and self._file.seek(0, io.SEEK_END) < len(self._header):  # blank, as after `echo >`
+            self._file.truncate(0)
         end = self._file.seek(0, io.SEEK_END)
         self._file.seek(max(end - 1, 0))
         # Another program may have emptied the file, or saved it without its last line break.
@@ -108,6 +114,11 @@ class Spreadsheet:
         except BaseException:
             self._file.truncate(end)
             raise
+
+
+def _plain(start: bytes) -> bytes:
+    """Without what other programs add or drop when they save the file."""
+    return start.removeprefix(codecs.BOM_UTF8).replace(b'"', b"").strip()
 
 
 def _line(cells: Iterable[_Cell]) -> bytes:

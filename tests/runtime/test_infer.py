@@ -228,9 +228,15 @@ def test_rows_follow_a_csv_that_is_replaced_or_removed_in_mid_run(diagnoser, bun
         path.write_bytes(b"image;flagged\n")
         with pytest.raises(OSError, match="other columns"):
             table.add(result, "lost", datetime.now())
-        path.write_bytes(b"")
-        table.add(result, "fourth", datetime.now())
-        assert outputs() == ["fourth"]
+        for blank in (b"", b"\n", "\ufeff".encode()):
+            path.write_bytes(blank)
+            table.add(result, "fourth", datetime.now())
+            assert outputs() == ["fourth"]
+        rows = list(csv.reader(path.read_text(encoding="utf-8-sig").splitlines()))
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, quoting=csv.QUOTE_ALL).writerows(rows)
+        table.add(result, "fifth", datetime.now())
+        assert outputs() == ["fourth", "fifth"]
 
 
 @pytest.mark.parametrize("rows", [0, 1])
@@ -251,11 +257,14 @@ def test_a_csv_saved_without_its_last_line_break_loses_no_row(
 @pytest.mark.skipif(os.name != "posix", reason="uses permissions and /dev/stdout")
 def test_a_second_run_keeps_outputs_private_and_the_csv_spares_the_json(command, lesion_file, tmp_path):
     call = "xcad-infer", lesion_file, "--csv", "out/all.csv", "--out", "out"
+    owner = os.geteuid() or 1234, os.getegid() or 2000  # root can give files away
     command(*call, cwd=tmp_path)
     for path in (tmp_path / "out").iterdir():
-        path.chmod(0o600)
+        path.chmod(0o640)
+        os.chown(path, *owner)
     command(*call, cwd=tmp_path)
-    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "out").iterdir()} == {0o600}
+    kept = [path.stat() for path in (tmp_path / "out").iterdir()]
+    assert {(status.st_mode & 0o777, status.st_uid, status.st_gid) for status in kept} == {(0o640, *owner)}
     program = Path(sysconfig.get_path("scripts")) / "xcad-infer"
     with (tmp_path / "printed").open("wb") as printed:
         call = [program, lesion_file, "--json", "--csv", "/dev/stdout"]
