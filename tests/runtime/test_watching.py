@@ -79,7 +79,7 @@ def test_a_new_picture_under_an_old_name_is_a_capture_and_nothing_else_is(tmp_pa
         with first.open("ab") as file:
             file.write(b"metadata, added later")
         (tmp_path / "old.jpg").chmod(0o600)
-        for name in (".hidden.jpg", "a.jpg.xcad.png", "Thumbs.db", "upload.part"):
+        for name in (".hidden.jpg", "a.jpg.xcad.png", "Thumbs.db", "old.jpg_original", "upload.part"):
             (tmp_path / name).write_bytes(photograph(3))
         time.sleep(PAUSE)
         first.parent.rename(tmp_path / "renamed")
@@ -135,9 +135,27 @@ def test_a_bad_file_is_reported_and_the_watch_goes_on(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="others refuse such names")
 def test_a_name_that_is_not_utf8_is_a_capture_like_another(tmp_path):
     with watching(tmp_path) as (next_capture, _):
-        for seed, name in enumerate([os.fsdecode(b"M\xfcller.jpg"), "next.jpg"]):
+        for seed, name in enumerate(map(os.fsdecode, [b"M\xfcller.jpg", b"next.jpg", b"\xfc/a.jpg", b"last.jpg"])):
+            (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_bytes(photograph(seed))
-            assert Path(next_capture().path).name == name
+            assert next_capture().path == str(tmp_path / name)
+    with watching(tmp_path / os.fsdecode(b"\xfc")) as (next_capture, _):
+        (tmp_path / os.fsdecode(b"\xfc/b.jpg")).write_bytes(photograph(4))
+        assert next_capture().content == photograph(4)
+
+
+@pytest.mark.parametrize("polling", ["false", "true"])
+def test_a_folder_stays_watched_whatever_becomes_of_links_to_it(tmp_path, monkeypatch, polling):
+    monkeypatch.setenv("WATCHFILES_FORCE_POLLING", polling)
+    (tmp_path / "day").mkdir()
+    (tmp_path / "today").symlink_to("day")
+    (tmp_path / "circle").symlink_to(".")
+    with watching(tmp_path) as (next_capture, _):
+        for seed in (0, 1):
+            (tmp_path / "day" / str(seed)).write_bytes(photograph(seed))
+            assert next_capture().content == photograph(seed)
+            (tmp_path / "today").unlink(missing_ok=True)
+            time.sleep(PAUSE)
 
 
 @pytest.mark.parametrize("clear", [shutil.rmtree, lambda folder: folder.rename(folder.with_name("yesterday"))])
@@ -259,20 +277,30 @@ with tempfile.TemporaryDirectory() as scratch:
     threading.Thread(target=lambda: (time.sleep(20), os._exit(1)), daemon=True).start()
     captures = watch_captures(str(watched), on_ready=deliver_unreadable, on_unwatched=open_up, settle=0, patience=0.3)
     print(next(captures).error.code)
+    private = private.rename(watched / "renamed.jpg")
     private.chmod(0o600)
     print(next(captures).content == content)
+    private.chmod(0)  # which makes no new capture of it
+    (brief := day / "brief").mkdir(mode=0)  # unreadable only while the system meets it, as with `cp -a`
+    time.sleep(0.05)
+    brief.chmod(0o700)
+    for name in ("first", "second"):
+        (brief / name).write_bytes(content)
+        print(Path(next(captures).path).name)
     (day / os.fsdecode(b"M\\xc3\\xbcller.jpg")).write_bytes(content)
     print(os.fsencode(Path(next(captures).path).name))
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="changes the user and the locale")
-def test_what_becomes_readable_is_watched_in_a_locale_that_is_not_utf8():
+@pytest.mark.parametrize("polling", ["false", "true"])
+def test_what_becomes_readable_is_watched_in_a_locale_that_is_not_utf8(monkeypatch, polling):
+    monkeypatch.setenv("WATCHFILES_FORCE_POLLING", polling)
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     done = subprocess.run(
         [sys.executable, "-c", _WATCH_APART], input=photograph(0), env=ascii_only, capture_output=True
     )
-    expected = ["unwatched day", "unreadable_file", "True", str("Müller.jpg".encode())]
+    expected = ["unwatched day", "unreadable_file", "True", "first", "second", str("Müller.jpg".encode())]
     assert done.stdout.decode().splitlines() == expected, done.stderr.decode()
 
 
