@@ -23,6 +23,8 @@ _NOT_TAKEN_AS_TEXT = re.compile(
     r"[\t\r\n]|\s*([=+\-@]|(\d+([.,]\d*)?(e[-+]?\d+)?%?|\d{1,4}([-/.:]\d{1,4}){1,2}|true|false)\s*$)", re.IGNORECASE
 )
 
+_OTHER_HEADER = "lacks this model's header: it has other columns, other separators than commas, or text above them"
+
 _Cell = str | float | bool | None
 
 
@@ -48,7 +50,7 @@ class Spreadsheet:
             [*_BEFORE, *classes, *_AFTER]
         )  # Excel reads UTF-8 only after this mark
         if extend and self._has_other_columns():
-            raise XcadError(f"--csv {path} has other columns than this model's; name another file", "bad_argument")
+            raise XcadError(f"--csv {path} {_OTHER_HEADER}; name another file", "bad_argument")
         try:
             self._file = self._open(extend)  # held open, so that a spreadsheet can't lock it in mid-run
         except OSError as error:
@@ -100,7 +102,7 @@ class Spreadsheet:
 
     def _append(self, line: bytes) -> None:
         if self._has_other_columns():
-            raise OSError(errno.ESTALE, "it now has other columns")
+            raise OSError(errno.ESTALE, f"it now {_OTHER_HEADER}")
         self._follow_the_name()
         if not self._start() and self._file.seek(0, io.SEEK_END) < len(self._header):  # blank, as after `echo >`
             self._file.truncate(0)
