@@ -44,7 +44,7 @@ class OutputFolder:
         self.index = self.file(_INDEX, "html")
         self.has_reports = find_spec("jinja2") is not None
         self._entries: list[Entry] = []
-        self._given: dict[str, int] = {}  # rows point to these names even after another program collects their files
+        self._given: dict[str, str] = {}  # rows point to these names even after another program collects their files
 
     def file(self, name: str, ending: str) -> Path:
         return self.path / f"{name}{OUTPUT_MARK}{ending}"
@@ -82,7 +82,7 @@ class OutputFolder:
         """
         plain = plain or wanted
         names: Iterator[str] = itertools.chain([wanted, plain], (f"{plain}-{number}" for number in itertools.count(2)))
-        source = int(outputs.source_sha256, 16)
+        source = outputs.source_sha256
         unused = (name for name in names if name.lower() != _INDEX and self._given.get(name, source) == source)
         name = next(name for name in unused if self._is_free(name, outputs))
         self._given[name] = source

@@ -104,7 +104,7 @@ class Spreadsheet:
         if self._has_other_columns():
             raise OSError(errno.ESTALE, f"it now {_OTHER_HEADER}")
         self._follow_the_name()
-        if not self._start() and self._file.seek(0, io.SEEK_END) < len(self._header):  # blank, as after `echo >`
+        if self._file.seek(0, io.SEEK_END) < len(self._header) and not self._start():  # blank, as after `echo >`
             self._file.truncate(0)
         end = self._file.seek(0, io.SEEK_END)
         self._file.seek(max(end - 1, 0))
